@@ -1,0 +1,42 @@
+import os
+import tarfile
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from hypothesis import settings
+
+# Test processes run side by side, and tiny models gain nothing from threads.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def missing(reason):
+    """Skip for users, who may lack a resource; fail in CI, which must have it."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = ROOT.parent / "shared"
+    if not (folder / "alfworld").is_dir():
+        missing("needs the reference data in ../shared, which is not part of the repository")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def alfworld_games(shared, tmp_path_factory):
+    """The real games, unpacked once for all test processes: <move|put|unplayable>/<split>/<task>/<trial>."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "alfworld"
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            with tarfile.open(shared / "alfworld" / "games.tar.xz") as archive:
+                archive.extractall(folder, filter="data")
+    return folder
