@@ -1,0 +1,16 @@
+"""Text environments that can be forked mid-episode. Importing this package registers their ids."""
+
+import gymnasium
+
+from turngym.envs.base import TextEnv
+from turngym.envs.conformance import check
+from turngym.envs.space import UnicodeText
+
+__all__ = ["TextEnv", "UnicodeText", "check"]
+
+# Gymnasium's default wrappers expect a reset before a step, which rules out `restore` on a fresh instance.
+for _name, _entry_point in {
+    "Household-v0": "turngym.envs.household.generated:Household",
+    "ALFWorld-v0": "turngym.envs.household.alfworld:ALFWorld",
+}.items():
+    gymnasium.register(f"turngym/{_name}", _entry_point, order_enforce=False, disable_env_checker=True)

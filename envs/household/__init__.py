@@ -1,0 +1,1 @@
+"""One household engine, behind both the real ALFWorld games and the generated ones."""

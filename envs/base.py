@@ -1,0 +1,158 @@
+"""The base class: tasks, turn counting, rewards and forks, around a few hooks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any, ClassVar, NamedTuple
+
+import gymnasium
+from gymnasium.error import ResetNeeded
+
+from turngym.envs.names import require_known
+from turngym.envs.space import UnicodeText
+from turngym.envs.tags import extract_action
+
+
+class Progress(NamedTuple):
+    task: str
+    turns: int
+    last: "TextEnv.Outcome"
+
+
+class Snapshot(NamedTuple):
+    progress: Progress
+    world: Any
+
+
+class TextEnv(gymnasium.Env[str, str], ABC):
+    """A text environment that pays 1.0 on success and can be forked at any turn.
+
+    A subclass sets `tasks`, writes `start` and `act`, and keeps all that an episode changes in `self.world`.
+    The other hooks are optional.
+    """
+
+    class Outcome(NamedTuple):
+        """What an action did. Success or failure ends the episode."""
+
+        observation: str
+        valid: bool = True
+        success: bool = False
+        failure: bool = False
+
+    metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012 - Gymnasium declares it per instance
+    blocking: ClassVar[bool] = True
+    """Whether a step may wait on something, and so must run off the event loop."""
+
+    tasks: Sequence[str]
+    world: Any
+
+    def __init__(self, max_turns: int = 50, render_mode: str | None = None) -> None:
+        if isinstance(max_turns, bool) or not isinstance(max_turns, int) or max_turns < 1:
+            raise ValueError(f"max_turns must be a whole number of at least 1, not {max_turns!r}.")
+        if render_mode is not None:
+            require_known("render_mode", render_mode, self.metadata["render_modes"])
+        self.max_turns = max_turns
+        self.render_mode = render_mode
+        self.observation_space = UnicodeText()
+        self.action_space = UnicodeText()
+        self._progress: Progress | None = None
+
+    # Hooks
+
+    @abstractmethod
+    def start(self, task: str) -> str:
+        """Set `self.world` for this task and return the first observation."""
+
+    @abstractmethod
+    def act(self, action: str) -> Outcome:
+        """Apply any string to `self.world`."""
+
+    def parse(self, reply: str) -> str:
+        """The action in a model's reply."""
+        return extract_action(reply)
+
+    def state(self) -> str:
+        """A short name for the world and what the agent has found out about it, without the turn count."""
+        return repr(self.world)
+
+    def admissible(self) -> Sequence[str] | None:
+        """The actions that are valid now, or None if they cannot be listed."""
+        return None
+
+    def task_type(self) -> str:
+        """The heading under which evaluation reports the current task."""
+        return "default"
+
+    def expert_action(self) -> str:
+        """A good action from the current state."""
+        raise NotImplementedError(f"{type(self).__name__} has no expert.")
+
+    def copy_world(self, world: Any) -> Any:
+        """A copy that later actions on either side leave alone."""
+        return deepcopy(world)
+
+    def check_task(self, task: str) -> None:
+        """Raise a ValueError unless `start` can take this id."""
+        require_known("task", task, self.tasks)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Resolved facts that a run should record, as JSON values."""
+        return {"max_turns": self.max_turns}
+
+    # The contract
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, dict[str, Any]]:
+        super().reset(seed=seed)
+        for key in options or ():
+            require_known("reset option", key, ["task"])
+        task = (options or {}).get("task")
+        if task is None:
+            task = self.tasks[int(self.np_random.integers(len(self.tasks)))]
+        else:
+            self.check_task(task)
+        self._progress = Progress(task, 0, self.Outcome(self.start(task)))
+        return self._progress.last.observation, self._info(self._progress)
+
+    def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
+        if not isinstance(action, str):
+            raise TypeError(f"An action is a string, not {type(action).__name__}.")
+        task, turns, last = self._started()
+        if last.success or last.failure or turns >= self.max_turns:
+            last, reward = last._replace(observation="The episode is over.", valid=False), 0.0
+        else:
+            last, turns = self.act(self.parse(action)), turns + 1
+            reward = float(last.success)
+        self._progress = Progress(task, turns, last)
+        terminated = bool(last.success or last.failure)
+        truncated = not terminated and turns >= self.max_turns
+        return last.observation, reward, terminated, truncated, self._info(self._progress)
+
+    def snapshot(self) -> Snapshot:
+        """The episode so far, for `restore` on any instance, any number of times."""
+        return Snapshot(self._started(), self.copy_world(self.world))
+
+    def restore(self, snapshot: Snapshot) -> None:
+        if not isinstance(snapshot, Snapshot):
+            raise TypeError(f"restore takes what snapshot returned, not {type(snapshot).__name__}.")
+        self._progress, self.world = snapshot.progress, self.copy_world(snapshot.world)
+
+    def render(self) -> Any:
+        return self._started().last.observation if self.render_mode == "ansi" else None
+
+    def _started(self) -> Progress:
+        if self._progress is None:
+            raise ResetNeeded("No episode has started: call reset or restore first.")
+        return self._progress
+
+    def _info(self, progress: Progress) -> dict[str, Any]:
+        info: dict[str, Any] = {
+            "task": progress.task,
+            "task_type": self.task_type(),
+            "success": bool(progress.last.success),
+            "valid": bool(progress.last.valid),
+            "state": self.state(),
+        }
+        if (admissible := self.admissible()) is not None:
+            info["admissible"] = list(admissible)
+        return info

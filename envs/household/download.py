@@ -1,0 +1,76 @@
+"""Fetch ALFWorld's games."""
+
+import os
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path, PureWindowsPath
+
+import httpx
+
+from turngym.envs.household.alfworld import GAME_FILE, data_folder
+
+URL = "https://github.com/alfworld/alfworld/releases/download/0.4.0/json_2.1.2_tw-pddl.zip"
+
+Progress = Callable[[int, int | None], object]
+
+
+def download(folder: str | os.PathLike[str] | None = None, url: str = URL, progress: Progress | None = None) -> Path:
+    """Add the archive's games to `folder`, by default the one ALFWorld uses, and return that folder.
+
+    `progress` hears the bytes done and the total, if known. Nothing is added until the whole archive has arrived and
+    unpacked, and files that are already there are kept.
+    """
+    root = data_folder(folder)
+    root.mkdir(parents=True, exist_ok=True)
+    # On the same file system, so that moving into place is a rename.
+    with tempfile.TemporaryDirectory(prefix=".download-", dir=root) as scratch:
+        archive, unpacked = Path(scratch, "games.zip"), Path(scratch, "games")
+        _fetch(url, archive, progress)
+        _unpack(url, archive, unpacked)
+        _merge(unpacked, root)
+    return root
+
+
+def _fetch(url: str, archive: Path, progress: Progress | None) -> None:
+    try:
+        with httpx.stream("GET", url, follow_redirects=True, timeout=60) as response, archive.open("wb") as file:
+            if not response.is_success:
+                raise OSError(f"Could not download {url}: HTTP {response.status_code} {response.reason_phrase}.")
+            total = int(response.headers.get("content-length", 0)) or None
+            for chunk in response.iter_bytes():
+                file.write(chunk)
+                if progress:
+                    progress(response.num_bytes_downloaded, total)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise OSError(f"Could not download {url}: {str(error) or type(error).__name__}") from error
+
+
+def _unpack(url: str, archive: Path, folder: Path) -> None:
+    try:
+        with zipfile.ZipFile(archive) as games:
+            # Windows paths split at both kinds of slash.
+            paths = [PureWindowsPath(name) for name in games.namelist()]
+            for path in paths:
+                if path.anchor or ".." in path.parts:
+                    raise ValueError(f"{url} holds a path that leaves its folder: {path.as_posix()}")
+            if not any(path.name == GAME_FILE for path in paths):
+                raise ValueError(f"{url} holds no ALFWorld games ({GAME_FILE}).")
+            games.extractall(folder)
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise ValueError(f"{url} is not an intact zip archive: {error}") from error
+
+
+def _merge(source: Path, target: Path) -> None:
+    """Move whole folders where they are new, so that a first download appears all at once."""
+    for entry in sorted(source.iterdir()):
+        destination = target / entry.name
+        if not os.path.lexists(destination):
+            entry.rename(destination)
+        elif entry.is_dir() and destination.is_dir():
+            _merge(entry, destination)
+        elif entry.is_dir():
+            raise FileExistsError(f"{destination} is in the way of a folder of games.")
+    # Listings are cached by their folder's modification time, which a change further down leaves alone.
+    os.utime(target)
