@@ -85,9 +85,7 @@ def _reach(world: World, place: str) -> Action | None:
 
 def _known(world: World, kind: str) -> list[tuple[str, str]]:
     """(object, receptacle) of this kind that the player has read of, placed, or is being offered as a command."""
-    visible = set(world.searched)
-    if world.held is None or kind != world.scene.goal.target:
-        visible.update(place for place in world.here if not world.is_closed(place))
+    visible = world.searched.union(place for place in world.here if not world.is_closed(place))
     pairs = world.placed.union((item, place) for place in visible for item in world.contents[place])
     return [(item, place) for item, place in pairs if world.scene.kinds[item] == kind]
 

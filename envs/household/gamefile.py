@@ -45,7 +45,7 @@ class Game(NamedTuple):
 def read_game(path: Path) -> Game:
     """Parse a game, or raise a ValueError that names the file."""
     status = path.stat()
-    return _read_version(path, status.st_mtime_ns, status.st_size)
+    return read_version(path, status.st_mtime_ns, status.st_size)
 
 
 def is_solvable(path: Path) -> bool:
@@ -58,7 +58,7 @@ def is_solvable(path: Path) -> bool:
 
 
 @lru_cache(maxsize=512)
-def _read_version(path: Path, modified: int, size: int) -> Game:
+def read_version(path: Path, modified: int, size: int) -> Game:
     data = _load(path)
     try:
         if _digest(data["pddl_domain"]) not in DOMAIN_DIGESTS:
@@ -175,6 +175,7 @@ def _goal(text: str) -> Goal:
     others = {_kind(atom[-1]) for atom in atoms if atom[0] == "receptacletype"}
     others |= {objects.pop(atom[-1]) for atom in atoms if atom[0] == "istoggled" and atom[-1] in objects}
     targets = set(objects.values())
-    if task_type is None or len(targets) != 1 or len(others) != 1:
+    connectives = re.findall(r"\(\s*(not|or|forall|imply)\b", text)
+    if task_type is None or len(targets) != 1 or len(others) != 1 or connectives != ["not"] * (task_type == "two"):
         raise ValueError("its goal is none of ALFWorld's six types")
     return Goal(task_type, targets.pop(), others.pop())

@@ -1,0 +1,54 @@
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from turngym.envs.tags import extract_action, strip_reasoning
+
+TAGS = ["<think>", "</think>", "<action>", "</action>"]
+PLAIN = st.text().filter(lambda text: "<" not in text)
+THOUGHTS = st.lists(PLAIN | st.sampled_from(["<action>", "</action>", "<think>"])).map("".join)
+
+
+@pytest.mark.parametrize(
+    ("reply", "action"),
+    [
+        (" go to desk 1\n", "go to desk 1"),
+        ("Sure. <action> look </action> Done.", "look"),
+        ("<action>look</action><action>help</action>", "look"),
+        ("<think><action>help</action></think><action>look</action>", "look"),
+        ("<action>help</action></think><action>look</action>", "look"),
+        ("<think>hm</think>\nlook", "look"),
+        ("<think>cut short <action>help</action>", ""),
+        ("<action>look</action><think>cut short", "look"),
+        ("I use <action> tags: <action>look</action>", "look"),
+        ("</action><action>look</action>", "look"),
+        ("<action>loo", "<action>loo"),
+        ("<action></action>look", ""),
+    ],
+)
+def test_extract_action(reply, action):
+    assert extract_action(reply) == action
+
+
+def test_strip_reasoning_keeps_all_visible_text():
+    assert strip_reasoning("x</think>a <think>y</think>b <think>z") == "a b "
+
+
+@given(THOUGHTS, PLAIN, PLAIN, PLAIN)
+def test_no_thought_changes_the_action(thought, before, action, after):
+    assert extract_action(f"<think>{thought}</think>{before}<action>{action}</action>{after}") == action.strip()
+
+
+@given(st.lists(PLAIN | st.sampled_from(TAGS)).map("".join))
+def test_no_mix_of_tags_leaves_a_thought_open(text):
+    assert "<think>" not in strip_reasoning(text)
+    assert extract_action(text) in strip_reasoning(text)
+
+
+@pytest.mark.parametrize("piece", [*TAGS, "<think></think>"])
+def test_time_is_linear(piece):
+    started = time.process_time()
+    extract_action(piece * 200_000)
+    assert time.process_time() - started < 1
