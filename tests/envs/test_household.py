@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.conftest import ROOT
 from tests.envs.play import finish, household, random_command, solve, won
 from turngym.envs.household.generator import generate
 from turngym.envs.household.scene import TASK_TYPES
@@ -147,3 +148,10 @@ def test_the_expert_ignores_what_has_not_been_shown(size, number):
         assert env.expert_action() == action
         env.world = real
         ended = any(env.step(action)[2:4])
+
+
+def test_the_manuals_first_example_runs():
+    code = (ROOT / "docs" / "environments.md").read_text().split("```python\n")[1].split("```")[0]
+    names = {}
+    exec(code, names)
+    assert names["info"]["valid"] and names["env"].unwrapped.snapshot() == names["saved"]
