@@ -1,0 +1,3 @@
+"""Reinforcement learning with turn-level credit. `turngym.trainers.credit` is public; the rest is internal."""
+
+__all__: list[str] = []

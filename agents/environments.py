@@ -1,0 +1,158 @@
+"""Make environments from settings, and lend them to rollouts."""
+
+import inspect
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
+
+import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
+
+import turngym.envs
+from turngym.agents.config import EnvSettings
+from turngym.agents.imports import import_object, import_source
+from turngym.agents.settings import UsageError, suggest
+from turngym.agents.threads import Worker
+
+T = TypeVar("T")
+Info = dict[str, Any]
+
+
+class EnvMaker:
+    """Makes the environment named by an id, by `module:Id` (a module that registers it) or by `module:Class`."""
+
+    def __init__(self, settings: EnvSettings) -> None:
+        self.settings = settings
+        source, _, name = settings.id.rpartition(":")
+        if source:
+            import_source(source)
+        self._spec = gym.registry.get(name)
+        if self._spec is None and not (source and name.isidentifier()):
+            hint = "For one of your own, write module:Id or module:Class."
+            raise UsageError(f"unknown environment {name!r}. {suggest(name, gym.registry)} {hint}")
+        creator = self._spec.entry_point if self._spec else import_object(settings.id)
+        self._creator: Any = load_env_creator(creator) if isinstance(creator, str) else creator
+        self.parameters = inspect.signature(self._creator).parameters
+        self.blocking = bool(getattr(self._creator, "blocking", True))
+        if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in self.parameters.values()):
+            for key in settings.arguments.keys() - self.parameters.keys():
+                raise UsageError(f"{name} has no argument {key!r}. {suggest(key, ['id', *self.parameters])}")
+
+    def __call__(self) -> Any:
+        try:
+            if self._spec:
+                return gym.make(self._spec, disable_env_checker=True, **self.settings.arguments)
+            return self._creator(**self.settings.arguments)
+        except (OSError, TypeError, ValueError) as error:
+            raise UsageError(f"cannot make {self.settings.id}: {error}") from error
+
+    def resolve(self, facts: Mapping[str, Any]) -> EnvSettings:
+        """The settings with every default spelled out, and with what the environment worked out for itself."""
+        values = {name: parameter.default for name, parameter in self.parameters.items()}
+        values |= (self._spec.kwargs if self._spec else {}) | self.settings.arguments
+        values |= {name: value for name, value in facts.items() if name in self.parameters}
+        values = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
+        plain = {name: value for name, value in values.items() if isinstance(value, str | int | float)}
+        given = {name: value for name, value in self.settings.arguments.items() if value is not None}
+        return EnvSettings(**{"id": self.settings.id} | given | plain)
+
+
+class EnvHandle:
+    """One environment, called from the event loop. A blocking one lives in a thread of its own."""
+
+    def __init__(self, make: EnvMaker, timeout: float) -> None:
+        self.id = make.settings.id
+        self.env: Any = None
+        self._make, self._timeout = make, timeout
+        self._worker = Worker() if make.blocking else None
+
+    @property
+    def unwrapped(self) -> Any:
+        return getattr(self.env, "unwrapped", self.env)
+
+    async def start(self) -> None:
+        if self.env is None:
+            self.env = await self._call(self._make)
+
+    async def reset(self, seed: int, task: Any) -> tuple[str, Info]:
+        await self.start()
+        options = {} if task is None else {"options": {"task": task}}
+        result = await self._call(lambda: self.env.reset(seed=seed, **options))
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise UsageError(f"{self.id}: reset() must return (observation, info)")
+        return _text(result[0]), result[1]
+
+    async def step(self, action: str) -> tuple[str, float, bool, bool, Info]:
+        result = await self._call(lambda: self.env.step(action))
+        if not (isinstance(result, tuple) and len(result) == 5 and isinstance(result[4], dict)):
+            raise UsageError(f"{self.id}: step() must return (observation, reward, terminated, truncated, info)")
+        observation, reward, terminated, truncated, info = result
+        if not math.isfinite(reward):
+            raise ValueError(f"the reward is {reward}")
+        return _text(observation), float(reward), bool(terminated), bool(truncated), info
+
+    async def expert_action(self) -> str:
+        try:
+            if hasattr(self.unwrapped, "expert_action"):
+                return str(await self._call(self.unwrapped.expert_action))
+        except NotImplementedError:
+            pass
+        remedy = "Add one, or do without: another agent to evaluate, warm_start.steps=0 to train."
+        raise UsageError(f"{self.id} has no expert_action(). {remedy}")
+
+    def close(self) -> Future[None] | None:
+        def close() -> None:
+            if hasattr(self.env, "close"):
+                self.env.close()
+
+        if self._worker is None:
+            close()
+            return None
+        closed = self._worker.submit(close)
+        self._worker.close()
+        return closed
+
+    async def _call(self, function: Callable[[], T]) -> T:
+        return await self._worker.call(function, self._timeout) if self._worker else function()
+
+
+class EnvPool:
+    """Instances of one environment, made as needed and reused from episode to episode."""
+
+    def __init__(self, settings: EnvSettings, timeout: float) -> None:
+        self._make, self._timeout = EnvMaker(settings), timeout
+        first = self._make()  # a wrong argument is refused here, before any work
+        env = getattr(first, "unwrapped", first)
+        tasks, facts = getattr(env, "tasks", None), getattr(env, "settings", None)
+        self.tasks: Sequence[Any] | None = tasks if tasks is None or isinstance(tasks, Sequence) else list(tasks)
+        self.facts: dict[str, Any] = facts if isinstance(env, turngym.envs.TextEnv) and facts else {}
+        self.settings = self._make.resolve(self.facts)
+        self._idle: list[EnvHandle] = []
+        if hasattr(first, "close"):
+            first.close()
+        if self.tasks is not None and not self.tasks:
+            raise UsageError(f"{settings.id} has no tasks")
+
+    def take(self) -> EnvHandle:
+        return self._idle.pop() if self._idle else EnvHandle(self._make, self._timeout)
+
+    def give_back(self, handle: EnvHandle) -> None:
+        self._idle.append(handle)
+
+    def close(self) -> None:
+        closing = [handle.close() for handle in self._idle]
+        self._idle.clear()
+        wait([future for future in closing if future], self._timeout)
+
+
+def clean(text: str) -> str:
+    """Without lone surrogates, which neither a tokenizer nor a JSON file can hold."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def _text(observation: object) -> str:
+    if not isinstance(observation, str):
+        raise TypeError(f"an observation must be text, got {type(observation).__name__}")
+    return clean(observation)

@@ -1,0 +1,104 @@
+"""Evaluate an agent on a set of tasks, keeping each episode as it finishes."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from turngym.agents.agent import MakeAgent
+from turngym.agents.config import RolloutSettings
+from turngym.agents.environments import EnvPool
+from turngym.agents.eval_config import EvalConfig, agent_factory, eval_config
+from turngym.agents.progress import Progress
+from turngym.agents.records import Group, Stop
+from turngym.agents.rollout import Job, play_all
+from turngym.agents.scores import Outcome, outcomes, summarise
+from turngym.agents.seeds import derive_seed
+from turngym.agents.settings import UsageError
+from turngym.agents.storage import claim_folder, group_line, read_groups, write_groups, write_json
+from turngym.agents.tasks import Task, choose_tasks
+
+# A rerun may ask for more or other episodes, or run them differently, but not change what an episode is.
+_MAY_CHANGE = ("tasks", "samples", "rollout.concurrency", "rollout.timeout", "model.device")
+
+
+def evaluate(
+    env: str | None,
+    agent: str,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    tasks: int | Sequence[str] | None = None,
+    samples: int = 1,
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """What `turngym eval` does. It returns the summary.
+
+    `agent` is "expert", "random", a run folder, a model's name or folder, or "module:Class". `tasks` is a count
+    or a list of ids. `settings` holds what `--set` does, as nested dicts: {"env": {"split": "test"}}.
+    With `out`, episodes are written there as they finish, and a second call plays only those that are missing.
+    """
+    config = eval_config(env, agent, tasks, samples, settings or {})
+    return run_evaluation(config, None if out is None else Path(out), Progress())
+
+
+def run_evaluation(config: EvalConfig, out: Path | None, progress: Progress) -> dict[str, Any]:
+    started = time.monotonic()
+    with ExitStack() as stack:
+        pool = stack.enter_context(closing(EnvPool(config.env, config.rollout.timeout)))
+        jobs = evaluation_jobs(choose_tasks(pool, config.tasks), config.samples, config.seed)
+        make_agent = agent_factory(config)
+        if out:
+            resolved = config.model_copy(update={"env": pool.settings}).model_dump(exclude_none=True)
+            stack.enter_context(claim_folder(out, "eval", resolved, _MAY_CHANGE))
+        file = out / "episodes" / "episodes.jsonl" if out else None
+        summary = score_jobs(jobs, make_agent, config.rollout, file, progress, "evaluate")
+        summary |= {"env": pool.settings.model_dump() | pool.facts, "seconds": time.monotonic() - started}
+        if out:
+            write_json(out / "summary.json", summary)
+    return summary
+
+
+def evaluation_jobs(tasks: Sequence[Task], samples: int, seed: int) -> list[Job]:
+    return [Job(task, n, derive_seed(seed, "eval", task.name, n)) for task in tasks for n in range(samples)]
+
+
+def score_jobs(
+    jobs: Sequence[Job],
+    make_agent: MakeAgent,
+    rollout: RolloutSettings,
+    file: Path | None,
+    progress: Progress,
+    phase: str,
+) -> dict[str, Any]:
+    """Play the jobs that `file` does not hold yet, add them to it, and summarise all of them."""
+    keys = [(job.task.name, job.sample) for job in jobs]
+    kept = _keep_finished(file) if file else {}
+    played = {key: kept[key] for key in keys if key in kept}
+    missing = [job for job, key in zip(jobs, keys, strict=True) if key not in played]
+    wins = sum(outcome.stop == Stop.SUCCESS for outcome in played.values())
+
+    with (file or Path(os.devnull)).open("ab") as stream:
+
+        def finished(_: int, group: Group) -> None:
+            nonlocal wins
+            stream.write(group_line(group))
+            stream.flush()
+            (played[group.task, group.episodes[0].sample],) = outcomes(group)
+            wins += group.episodes[0].stop == Stop.SUCCESS
+            progress.update(phase, len(played), len(jobs), {"success_rate": wins / len(played)})
+
+        progress.update(phase, len(played), len(jobs))
+        play_all(missing, make_agent, rollout, finished)
+    return summarise([played[key] for key in keys])
+
+
+def _keep_finished(file: Path) -> dict[tuple[str, int], Outcome]:
+    """Drop a torn last line and the errors, which are played again."""
+    groups = list(read_groups(file)) if file.exists() else []
+    if any(len(group.episodes) != 1 for group in groups):
+        raise UsageError(f"{file} was not written by an evaluation, which has one episode a line")
+    groups = [group for group in groups if group.scored]
+    write_groups(file, groups)
+    return {(group.task, group.episodes[0].sample): outcomes(group)[0] for group in groups}

@@ -1,0 +1,141 @@
+"""An agent that chats with a policy."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from jinja2 import Template, TemplateError
+
+from turngym.agents.agent import OutOfTokens, Reply, Seat, admissible
+from turngym.agents.chat import ChatFormat, Conversation, Message
+from turngym.agents.config import AgentSettings
+from turngym.agents.environments import Info
+from turngym.agents.imports import import_object
+from turngym.agents.policy import Choice, Policy, Request, Sample
+from turngym.agents.prompts import compile_prompt, read_prompt
+from turngym.agents.seeds import derive_seed
+from turngym.agents.settings import UsageError
+from turngym.envs.tags import extract_action, strip_reasoning
+
+_OPEN_THINK = re.compile(r"<think>\s*\Z")
+
+
+@dataclass(frozen=True)
+class AgentParts:
+    """The files and code that agent settings name, loaded once for all episodes."""
+
+    settings: AgentSettings
+    cls: type["ModelAgent"]
+    prompt_source: str
+    prompt: Template
+    parser: Callable[[str], str]
+
+    @staticmethod
+    def load(settings: AgentSettings) -> "AgentParts":
+        cls = import_object(settings.cls) if settings.cls else ModelAgent
+        if not (isinstance(cls, type) and issubclass(cls, ModelAgent)):
+            raise UsageError(f"agent.cls: {settings.cls} must subclass turngym.agents.ModelAgent to use a model")
+        parser = import_object(settings.parser) if settings.parser else extract_action
+        if not callable(parser):
+            raise UsageError(f"agent.parser: {settings.parser} must be a function from a reply to an action")
+        source = read_prompt(settings.prompt)
+        return AgentParts(settings, cls, source, compile_prompt(source, settings.prompt), parser)
+
+
+class ModelAgent:
+    """Plays one episode with a language model. Subclass it, and override `messages`, `parse` or `reply_for`.
+
+    `history` holds the episode so far as user and assistant messages, the newest observation last.
+    """
+
+    def __init__(self, seat: Seat, parts: AgentParts, policy: Policy, chat: ChatFormat, max_context: int) -> None:
+        self.history: list[Message] = []
+        self._seed, self._parts, self._settings, self._chat = seat.seed, parts, parts.settings, chat
+        self._max_context = min(self._settings.context_tokens or max_context, max_context)
+        self._conversation = Conversation(chat)
+        self._first_observation = ""
+        self._turn = self._sampled = 0
+        self._session = policy.open(seat.key)
+
+    def messages(self) -> list[Message]:
+        """What the model reads this turn. A window keeps the first observation, which states the task."""
+        system = [{"role": "system", "content": self._settings.system}] if self._settings.system else []
+        return [*system, self.history[0], *self.history[1:][-2 * self._settings.window :]]
+
+    def parse(self, reply: str) -> str:
+        """The action in a free-text reply."""
+        return self._parts.parser(reply)
+
+    def reply_for(self, action: str) -> str:
+        """A free-text reply that `parse` reads as this action. The warm start imitates it."""
+        return f"<action>{action}</action>"
+
+    async def act(self, observation: str, info: Info) -> Reply:
+        self.history.append({"role": "user", "content": self._prompt(observation, info)})
+        context = self._conversation.context(self.messages())
+        reply = await (self._choose(context, info) if self._settings.restricted else self._write(context))
+        remembered = reply.text if self._settings.keep_reasoning else strip_reasoning(reply.text).strip()
+        self.history.append({"role": "assistant", "content": remembered})
+        self._turn += 1
+        return reply
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _prompt(self, observation: str, info: Info) -> str:
+        if self._settings.observation_tokens:
+            observation = self._chat.shorten(observation, self._settings.observation_tokens)
+        if self._turn == 0:
+            self._first_observation = observation
+        try:
+            return self._parts.prompt.render(
+                observation=observation,
+                first_observation=self._first_observation,
+                turn=self._turn,
+                admissible=admissible(info, "agent.show_admissible") if self._settings.show_admissible else [],
+                restricted=self._settings.restricted,
+                info=info,
+            )
+        except TemplateError as error:
+            raise UsageError(f"agent.prompt: {self._settings.prompt}: {error}") from None
+
+    async def _choose(self, context: list[int], info: Info) -> Reply:
+        commands = {self._chat.choice(command): command for command in admissible(info, "agent.restricted")}
+        longest = max(map(len, commands))
+        if longest > self._room(context):
+            raise OutOfTokens
+        sample = await self._sample(context, longest, lambda ids: False, list(commands))
+        command = self._conversation.append(sample.ids, commands[tuple(sample.ids)])
+        return Reply(command, command, sample)
+
+    async def _write(self, context: list[int]) -> Reply:
+        room = min(self._room(context), self._settings.reply_tokens)
+        if room < 1:
+            raise OutOfTokens
+        # Some templates open the reasoning for the model.
+        opened = "".join(_OPEN_THINK.findall(self._conversation.text[-32:]))
+        sample = await self._sample(context, room, lambda ids: self._finished(opened, ids), None)
+        text = opened + self._conversation.append(sample.ids)
+        action = self.parse(text)
+        if not isinstance(action, str):
+            raise TypeError(f"the reply parser must return text, got {type(action).__name__}")
+        return Reply(action, text, sample)
+
+    def _room(self, context: list[int]) -> int:
+        room, budget = self._max_context - len(context), self._settings.episode_tokens
+        return min(room, budget - self._sampled) if budget else room
+
+    async def _sample(
+        self, context: list[int], room: int, finished: Callable[[list[int]], bool], choices: list[Choice] | None
+    ) -> Sample:
+        seed = derive_seed(self._seed, self._turn)
+        sample = await self._session.sample(Request(context, seed, self._settings.temperature, room, finished, choices))
+        self._sampled += len(sample.ids)
+        return sample
+
+    def _finished(self, opened: str, ids: list[int]) -> bool:
+        if ids[-1] in self._chat.stop_text:
+            return True
+        # The whole reply is decoded only when its tail has a stop string, which takes at most a token a byte.
+        stops = [stop for stop in self._settings.stop if stop in self._chat.decode(ids[-len(stop.encode()) - 1 :])]
+        return any(stop in strip_reasoning(opened + self._chat.decode(ids)) for stop in stops)

@@ -1,0 +1,55 @@
+"""The seam between agents and whatever samples tokens: ids in, ids out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+Choice = tuple[int, ...]  # the ids of one allowed reply, its terminator included
+
+
+@dataclass(slots=True)
+class Request:
+    context: list[int]
+    seed: int
+    temperature: float
+    max_tokens: int
+    finished: Callable[[list[int]], bool]  # whether the ids sampled so far are a whole reply
+    choices: Sequence[Choice] | None = None  # if given, the reply is one of these
+
+
+@dataclass(slots=True)
+class Sample:
+    context: list[int]
+    temperature: float
+    version: int
+    ids: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    allowed: list[list[int]] | None = None
+
+
+class Session(Protocol):
+    """One episode's line to a policy, which may keep its cache from one request to the next."""
+
+    async def sample(self, request: Request) -> Sample: ...
+
+    def close(self) -> None: ...
+
+
+class Policy(Protocol):
+    def open(self, key: int) -> Session:
+        """`key` orders the sessions of a batch, so that results do not depend on who asked first."""
+
+
+class ChoiceWalk:
+    """A walk down the token trie of some choices. Only the branch that is taken is ever built."""
+
+    def __init__(self, choices: Sequence[Choice]) -> None:
+        self._choices, self._depth = choices, 0
+
+    def allowed(self) -> list[int]:
+        """The ids that can come next; none once a choice is complete."""
+        return sorted({choice[self._depth] for choice in self._choices if len(choice) > self._depth})
+
+    def take(self, token: int) -> None:
+        self._choices = [choice for choice in self._choices if choice[self._depth] == token]
+        self._depth += 1

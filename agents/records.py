@@ -1,0 +1,91 @@
+"""What happened in a rollout. A group is a table of turns, and an episode is a path through it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+FORMAT = 1
+
+
+class Stop(StrEnum):
+    SUCCESS = "success"
+    FAILURE = "failure"
+    TURN_LIMIT = "turn_limit"
+    TOKEN_LIMIT = "token_limit"
+    TIMEOUT = "timeout"
+    ERROR = "error"  # a fault, not an outcome: it stays out of baselines, losses and success rates
+
+
+@dataclass(slots=True)
+class Tokens:
+    """A turn's context is the first `kept` ids of its parent's context and sample, then `added`."""
+
+    kept: int
+    added: list[int]
+    sampled: list[int]
+    logprobs: list[float]
+    allowed: list[list[int]] | None  # for each sampled id, the ids it was drawn from; None is the whole vocabulary
+    temperature: float
+    version: int  # of the weights that sampled
+
+
+@dataclass(slots=True)
+class Turn:
+    parent: int | None
+    observation: str  # what the agent saw before it acted
+    state: str  # likewise from before the action
+    reply: str
+    action: str
+    reward: float = 0.0
+    valid: bool = True
+    tokens: Tokens | None = None
+    weight: float = 1.0
+    credit: float | None = None
+
+
+@dataclass(slots=True)
+class Episode:
+    sample: int
+    last: int | None  # its last turn, if it had any
+    stop: Stop
+    observation: str  # the final one
+    error: str | None = None
+
+
+@dataclass(slots=True)
+class Group:
+    env: str
+    task: str
+    task_type: str | None = None
+    turns: list[Turn] = field(default_factory=list)
+    episodes: list[Episode] = field(default_factory=list)
+    format: int = FORMAT
+
+    def path(self, episode: Episode) -> list[Turn]:
+        turns, index = [], episode.last
+        while index is not None:
+            turns.append(self.turns[index])
+            index = turns[-1].parent
+        return turns[::-1]
+
+    @property
+    def scored(self) -> list[Episode]:
+        return [episode for episode in self.episodes if episode.stop != Stop.ERROR]
+
+    def absorb(self, other: "Group") -> None:
+        """Take over the turns and episodes of another attempt at this task."""
+        offset = len(self.turns)
+        for turn in other.turns:
+            turn.parent = None if turn.parent is None else turn.parent + offset
+        for episode in other.episodes:
+            episode.last = None if episode.last is None else episode.last + offset
+        self.turns += other.turns
+        self.episodes += other.episodes
+        self.task_type = self.task_type or other.task_type
+
+
+def shared_prefix(first: Sequence[int], second: Sequence[int]) -> int:
+    length = min(len(first), len(second))
+    if first[:length] == second[:length]:
+        return length
+    return next((i for i in range(length) if first[i] != second[i]), length)

@@ -1,0 +1,139 @@
+"""Output folders, written so that a kill at any moment leaves them usable."""
+
+import gzip
+import json
+import os
+import shutil
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
+
+from turngym.agents.records import FORMAT, Group
+from turngym.agents.settings import UsageError, flatten, read_text, read_toml
+
+
+@contextmanager
+def claim_folder(folder: Path, command: str, config: Mapping[str, Any], may_change: Collection[str]) -> Iterator[None]:
+    """Lock an output folder that is new, or that this command began with the same settings."""
+    file = folder / "config.toml"
+    if folder.is_dir() and not file.exists() and {path.name for path in folder.iterdir()} - {".lock", ".config.toml"}:
+        raise UsageError(f"{folder} has files in it and is not a turngym folder; choose another output folder")
+    try:
+        text = tomli_w.dumps({"format": FORMAT, "command": command, **config})
+    except TypeError as error:
+        raise UsageError(f"settings must be numbers, text, lists or tables, so they can be recorded: {error}") from None
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise UsageError(f"another process is writing to {folder}") from None
+    try:
+        if file.exists():
+            _refuse_changes(folder, read_config(folder, command), config, may_change)
+        write_atomically(file, text.encode())
+        yield
+    finally:
+        lock.release()
+
+
+def read_config(folder: Path, command: str) -> dict[str, Any]:
+    config = read_toml(folder / "config.toml")
+    if config.pop("command", None) != command:
+        raise UsageError(f"{folder} was not written by `turngym {command}`; choose another folder")
+    check_format(config.pop("format", None), folder / "config.toml")
+    return config
+
+
+def check_format(version: object, path: Path | str) -> None:
+    if version != FORMAT:
+        remedy = "upgrade turngym" if isinstance(version, int) and version > FORMAT else "it is not a turngym file"
+        raise UsageError(f"{path} has format {version!r}, and this turngym reads format {FORMAT}: {remedy}")
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    draft = path.with_name(f".{path.name}")
+    with draft.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+@contextmanager
+def draft_folder(folder: Path) -> Iterator[Path]:
+    """A folder to fill, which takes the name `folder` only once it is whole."""
+    draft, old = folder.with_name(f".{folder.name}"), folder.with_name(f".{folder.name}.old")
+    for leftover in (draft, old):
+        shutil.rmtree(leftover, ignore_errors=True)
+    draft.mkdir(parents=True)
+    yield draft
+    for path in draft.iterdir():
+        if path.is_file():
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
+    if folder.exists():
+        folder.rename(old)
+    draft.rename(folder)
+    shutil.rmtree(old, ignore_errors=True)
+
+
+def write_json(path: Path, data: Mapping[str, Any]) -> None:
+    write_atomically(path, json.dumps({"format": FORMAT, **data}, indent=2).encode() + b"\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        data = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{path} is damaged: {error}") from None
+    check_format(data.pop("format", None) if isinstance(data, dict) else None, path)
+    return dict(data)
+
+
+def group_line(group: Group) -> bytes:
+    return _group_adapter().dump_json(group) + b"\n"
+
+
+def write_groups(path: Path, groups: Iterable[Group]) -> None:
+    data = b"".join(map(group_line, groups))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, gzip.compress(data, compresslevel=1, mtime=0) if path.suffix == ".gz" else data)
+
+
+def read_groups(path: Path) -> Iterator[Group]:
+    """The groups of a .jsonl or .jsonl.gz file. A last line that a kill cut short is left out."""
+    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if not line.strip():
+                continue
+            try:
+                record = json.loads(line)
+            except ValueError as error:
+                if not line.endswith(b"\n"):
+                    return
+                raise UsageError(f"{path}, line {number} is damaged: {error}") from None
+            check_format(record.get("format") if isinstance(record, dict) else None, f"{path}, line {number}")
+            try:
+                yield _group_adapter().validate_python(record)
+            except ValueError as error:
+                raise UsageError(f"{path}, line {number} is not a group of episodes: {error}") from None
+
+
+@cache
+def _group_adapter() -> TypeAdapter[Group]:
+    return TypeAdapter(Group)
+
+
+def _refuse_changes(folder: Path, old: Mapping[str, Any], new: Mapping[str, Any], may_change: Collection[str]) -> None:
+    old, new = flatten(old), flatten(json.loads(json.dumps(new)))
+    changed = [key for key in old | new if old.get(key) != new.get(key) and key not in may_change]
+    if changed:
+        lines = "".join(f"\n  {key}: {old.get(key)!r} there, {new.get(key)!r} now" for key in changed)
+        raise UsageError(f"{folder} was started with other settings; use those, or another output folder:{lines}")

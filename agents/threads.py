@@ -1,0 +1,66 @@
+"""Bridges between blocking code and the event loop."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Hung(Exception):
+    """A call did not return in time. Distinct from a TimeoutError that the call itself raises."""
+
+
+class Worker:
+    """One thread for all the calls to one object, since some (SQLite, browsers) are tied to their thread.
+
+    It is a daemon, where an executor's threads are not, so a call that hangs cannot keep the process alive.
+    """
+
+    def __init__(self) -> None:
+        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def submit(self, function: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+        self._calls.put((future, function))
+        return future
+
+    async def call(self, function: Callable[[], T], timeout: float) -> T:
+        future = asyncio.wrap_future(self.submit(function))
+        try:
+            done, _ = await asyncio.wait([future], timeout=timeout)
+        finally:
+            future.cancel()
+        if not done:
+            raise Hung(f"no answer in {timeout:g} s (rollout.timeout)")
+        return future.result()
+
+    def close(self) -> None:
+        self._calls.put(None)
+
+    def _serve(self) -> None:
+        while call := self._calls.get():
+            future, function = call
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function())
+                except (SystemExit, StopIteration) as error:  # neither may travel through the event loop
+                    future.set_exception(RuntimeError(repr(error)))
+                except Exception as error:
+                    future.set_exception(error)
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """`asyncio.run`, which also works where a loop is already running, as in a notebook."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as executor:
+            return executor.submit(asyncio.run, coroutine).result()
+    return asyncio.run(coroutine)

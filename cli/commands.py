@@ -1,0 +1,125 @@
+"""Commands and flags. Each command imports what it needs when it runs, so that --help is quick."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer(
+    help="A gym and trainer for language agents that act over many turns and are paid once, at the end.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+data = typer.Typer(help="Fetch an environment's data.", no_args_is_help=True)
+app.add_typer(data, name="data")
+
+Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")]
+ENV_HELP = "An id such as turngym/Household-v0, or module:Id or module:Class for your own."
+
+
+@app.command()
+def train(
+    recipe: Annotated[str, Argument(help="household, alfworld, household-smollm, or a TOML file.")] = "household",
+    out: Annotated[Path | None, Option(help="The run folder.", show_default="runs/<recipe>")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Train an agent. Run the same command again to resume."""
+    with _plain_errors():
+        from turngym.cli.display import LiveProgress, show_training
+        from turngym.cli.recipe import load_recipe
+
+        config = load_recipe(recipe, overrides or [])
+        out = out or Path("runs", Path(recipe).stem)
+        import turngym.agents.local  # noqa: F401  (without torch, this gives the install line)
+        from turngym.trainers.loop import run_training
+
+        with LiveProgress() as progress:
+            summary = run_training(config, out, progress)
+        show_training(summary, out)
+
+
+@app.command("eval")
+def evaluate(
+    agent: Annotated[str, Option(help="expert, random, a run folder, a model's name or folder, or module:Class.")],
+    env: Annotated[str | None, Option(help=ENV_HELP, show_default="the run's own, or turngym/Household-v0")] = None,
+    out: Annotated[Path | None, Option(help="A folder for episodes and the summary. A rerun continues.")] = None,
+    split: Annotated[str | None, Option(help="Short for --set env.split=SPLIT.")] = None,
+    tasks: Annotated[int | None, Option(min=1, help="How many tasks.", show_default="the whole split")] = None,
+    task: Annotated[list[str] | None, Option(help="A task id. Repeatable.")] = None,
+    task_file: Annotated[Path | None, Option(help="A file with one task id a line.")] = None,
+    samples: Annotated[int, Option(min=1, help="Episodes for each task.")] = 1,
+    model: Annotated[str | None, Option(help="The model of an agent class. Short for --set model.name=MODEL.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Measure an agent's success."""
+    with _plain_errors():
+        from turngym.agents.eval_config import eval_config
+        from turngym.agents.evaluation import run_evaluation
+        from turngym.agents.settings import UsageError, merge, parse_overrides
+        from turngym.agents.tasks import read_task_ids
+        from turngym.cli.display import LiveProgress, show_evaluation
+
+        ids = [*(task or []), *(read_task_ids(task_file) if task_file else [])]
+        if ids and tasks:
+            raise UsageError("give a count (--tasks) or ids (--task, --task-file), not both")
+        flags: dict[str, Any] = {"env": {"split": split}} if split else {}
+        flags |= {"model": {"name": model}} if model else {}
+        config = eval_config(env, agent, ids or tasks, samples, merge(parse_overrides(overrides or []), flags))
+        with LiveProgress() as progress:
+            summary = run_evaluation(config, out, progress)
+        show_evaluation(summary, out)
+        if summary["errors"] == summary["episodes"]:
+            raise typer.Exit(1)
+
+
+@app.command()
+def play(
+    env: Annotated[str, Option(help=ENV_HELP)] = "turngym/Household-v0",
+    task: Annotated[str | None, Option(help="A task id.", show_default="drawn by the seed")] = None,
+    seed: Annotated[int | None, Option(min=0, show_default="random")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Play an episode yourself."""
+    with _plain_errors():
+        from turngym.cli.play import play_episode
+
+        play_episode(env, task, seed, overrides or [])
+
+
+@data.command()
+def alfworld(
+    out: Annotated[Path | None, Option(help="A folder.", show_default="$ALFWORLD_DATA or ~/.cache/alfworld")] = None,
+    url: Annotated[str | None, Option(help="A mirror of the archive.", show_default="ALFWorld's release")] = None,
+) -> None:
+    """Download the ALFWorld games."""
+    with _plain_errors():
+        from turngym.cli.display import download_bar, say
+        from turngym.envs.household.download import URL, download
+
+        try:
+            with download_bar() as progress:
+                folder = download(out, url or URL, progress)
+        except ValueError as error:
+            raise OSError(error) from None
+        say(f"The games are in {folder}")
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    """A cause that the user can act on is one message. A bug keeps its traceback."""
+    from turngym.agents.settings import UsageError
+    from turngym.cli.display import say
+    from turngym.trainers.collect import NoEpisodes
+
+    try:
+        yield
+    except (UsageError, NoEpisodes, OSError) as error:
+        say(f"Error: {error}", error=True)
+        raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
+    except KeyboardInterrupt:
+        say("Stopped. With an output folder, the same command goes on from what was saved.", error=True)
+        raise typer.Exit(130) from None

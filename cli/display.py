@@ -1,0 +1,127 @@
+"""What the terminal shows. Text from models and environments is never read as markup or control codes."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+
+from turngym.agents.progress import Progress
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_FIGURES = {"success_rate": "success {:.0%}", "mean_turns": "turns {:.1f}", "loss": "loss {:.3f}"}
+LOG_SECONDS = 15  # between lines of progress, where there is no terminal to redraw
+
+
+def say(text: str, error: bool = False) -> None:
+    print(_plain(text), file=sys.stderr if error else sys.stdout, flush=True)
+
+
+class LiveProgress(Progress):
+    """A bar for each phase on a terminal, and a line now and then in a log."""
+
+    def __init__(self) -> None:
+        console = _console(stderr=True)
+        self._bars = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(20),
+            bars.MofNCompleteColumn(),
+            bars.TimeRemainingColumn(elapsed_when_finished=True),
+            bars.TextColumn("{task.fields[figures]}", markup=False),
+            console=console,
+            refresh_per_second=2,
+            redirect_stdout=sys.stdout.isatty(),
+            disable=not console.is_interactive,
+        )
+        self._phases: dict[str, bars.TaskID] = {}
+        self._logged = time.monotonic()
+
+    def __enter__(self) -> Self:
+        self._bars.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._bars.disable:
+            self._bars.stop()
+
+    def update(self, phase: str, done: int, total: int, figures: Mapping[str, Any] | None = None) -> None:
+        known = figures or {}
+        text = ", ".join(form.format(known[key]) for key, form in _FIGURES.items() if known.get(key) is not None)
+        if phase not in self._phases:
+            self._phases[phase] = self._bars.add_task(phase, total=total, figures="")
+        if done == 0:
+            self._bars.reset(self._phases[phase])
+        self._bars.update(self._phases[phase], completed=done, figures=text)
+        if self._bars.disable and time.monotonic() > self._logged + LOG_SECONDS:
+            self._logged = time.monotonic()
+            self.note(f"{phase} {done}/{total} {text}")
+
+    def note(self, text: str) -> None:
+        self._bars.console.print(_plain(text), soft_wrap=True)
+
+
+@contextmanager
+def download_bar() -> Iterator[Callable[[int, int | None], None]]:
+    columns = (bars.BarColumn(), bars.DownloadColumn(), bars.TransferSpeedColumn(), bars.TimeRemainingColumn())
+    with bars.Progress(*columns, console=_console(stderr=True)) as bar:
+        task = bar.add_task("download", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def show_evaluation(summary: Mapping[str, Any], out: Path | None) -> None:
+    env = summary["env"]
+    where = env["id"] + (f", split {env['split']}" if "split" in env else "")
+    say(f"{where}: {summary['episodes']} episodes of {summary['tasks']} tasks")
+    _show_table({"success": summary})
+    if summary["success_rate"] is not None:
+        say("  ".join(f"pass@{k} {value:.1%}" for k, value in summary["pass_at"].items()))
+        say(
+            f"An episode has {summary['mean_turns']:.1f} turns ({summary['mean_invalid_turns']:.1f} invalid), "
+            f"{summary['mean_sampled_tokens']:.0f} sampled tokens and a last context of "
+            f"{summary['mean_context_tokens']:.0f}."
+        )
+    say("Stops: " + ", ".join(f"{stop.replace('_', ' ')} {share:.1%}" for stop, share in summary["stops"].items()))
+    if summary["first_error"]:
+        say(f"{summary['errors']} errors, left out of the figures. The first fault: {summary['first_error']}")
+    if out:
+        say(f"Results are in {out}: summary.json, episodes/")
+
+
+def show_training(summary: Mapping[str, Any], out: Path) -> None:
+    say(f"Success on the set {summary['final_set']!r}, with 95% intervals:")
+    _show_table({"before RL": summary["before"], "after RL": summary["after"]})
+    say(
+        f"RL took {summary['episodes']} episodes, {summary['errors']} of them errors. In all: {summary['seconds']:.0f} s."
+    )
+    say(f"Results are in {out}: summary.json, metrics.jsonl, episodes/, and the trained model in {out / 'model'}")
+
+
+def _show_table(columns: Mapping[str, Mapping[str, Any]]) -> None:
+    table = Table("task type", "episodes", *columns, box=None)
+    *_, last = columns.values()
+    for name, scores in last["by_task_type"].items():
+        cells = [_rate(column["by_task_type"].get(name)) for column in columns.values()]
+        table.add_row(_plain(name), str(scores["episodes"]), *cells)
+    table.add_row("all", str(last["episodes"] - last["errors"]), *map(_rate, columns.values()), style="bold")
+    _console().print(table)
+
+
+def _rate(scores: Mapping[str, Any] | None) -> str:
+    if not scores or scores["success_rate"] is None:
+        return "none"
+    low, high = scores["interval"]
+    return f"{scores['success_rate']:6.1%} ({low:.0%}-{high:.0%})"
+
+
+def _console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def _plain(text: str) -> str:
+    return _CONTROL.sub("\ufffd", text)

@@ -1,0 +1,42 @@
+"""Read a recipe: a bundled name or a TOML file, which may build on another."""
+
+from collections.abc import Iterable
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from turngym.agents.settings import UsageError, merge, parse_overrides, read_toml, suggest, validate
+from turngym.agents.storage import check_format
+from turngym.trainers.config import TrainConfig
+
+BUNDLED = {path.stem: path for path in sorted(Path(str(files("turngym.cli")), "recipes").glob("*.toml"))}
+
+
+def load_recipe(name: str, overrides: Iterable[str] = ()) -> TrainConfig:
+    return validate(TrainConfig, _apply(_read(name, Path(), []), parse_overrides(overrides)))
+
+
+def _read(name: str, folder: Path, chain: list[Path]) -> dict[str, Any]:
+    path = BUNDLED.get(name) or folder / name
+    if not path.is_file():
+        raise UsageError(f"{name!r} is neither a file nor a bundled recipe. {suggest(name, BUNDLED)}")
+    if path.resolve() in chain:
+        raise UsageError(f"{path} extends itself")
+    recipe = read_toml(path)
+    if recipe.pop("command", None):  # a run's config.toml is a recipe too
+        check_format(recipe.pop("format", None), path)
+    base = recipe.pop("extends", None)
+    return _apply(_read(str(base), path.parent, [*chain, path.resolve()]), recipe) if base else recipe
+
+
+def _apply(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Another environment or credit method does not inherit the arguments of the one it replaces."""
+    for table, key, default in (("env", "id", "turngym/Household-v0"), ("credit", "method", "graph")):
+        old, new = base.get(table), changes.get(table)
+        if (
+            isinstance(old, dict)
+            and isinstance(new, dict)
+            and new.get(key, old.get(key, default)) != old.get(key, default)
+        ):
+            base = base | {table: {}}
+    return merge(base, changes)

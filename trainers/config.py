@@ -1,0 +1,154 @@
+"""A training run's settings. docs/settings.md describes each one."""
+
+import difflib
+import re
+from typing import Any, Self
+
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from turngym.agents.config import AgentSettings, EnvSettings, ModelSettings, RolloutSettings
+from turngym.agents.eval_config import TaskChoice
+from turngym.agents.settings import Settings, suggest
+from turngym.trainers.credit.methods import resolve_params
+
+
+class MixedEnv(EnvSettings):
+    weight: PositiveFloat = 1.0
+
+
+class ScratchSettings(Settings):
+    """The model and tokenizer that are built when no model is named."""
+
+    layers: PositiveInt = 3
+    width: PositiveInt = 96
+    heads: PositiveInt = 4
+    kv_heads: PositiveInt = 1
+    episodes: PositiveInt = 1000
+    vocabulary: PositiveInt = 4096
+    phrases: list[str] = []
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.width % (2 * self.heads) or self.heads % self.kv_heads:
+            raise ValueError("scratch.width must be a multiple of twice scratch.heads, and that of scratch.kv_heads")
+        for phrase in self.phrases:
+            try:
+                re.compile(phrase)
+            except re.error as error:
+                raise ValueError(f"scratch.phrases: {phrase!r} is not a regular expression: {error}") from None
+        return self
+
+
+class LoraSettings(Settings):
+    rank: NonNegativeInt = 0
+    alpha: PositiveFloat = 32.0
+    modules: list[str] = []
+
+
+class OptimiserSettings(Settings):
+    steps: NonNegativeInt = 0
+    learning_rate: PositiveFloat = 1e-5
+    warmup_steps: NonNegativeInt = 0
+    decay_steps: NonNegativeInt = 0
+    weight_decay: NonNegativeFloat = 0.0
+    max_grad_norm: PositiveFloat = 1.0
+    micro_batch_tokens: PositiveInt = 4096
+    checkpoint_every: PositiveInt = 10
+
+    def rate(self, step: int) -> float:
+        """It does not depend on `steps`, so a run that is extended equals one that was longer from the start."""
+        warm = min(1.0, (step + 1) / (self.warmup_steps + 1))
+        decay = max(0.1, 1 - 0.9 * step / self.decay_steps) if self.decay_steps else 1.0
+        return self.learning_rate * warm * decay
+
+
+class WarmStartSettings(OptimiserSettings):
+    episodes: PositiveInt = 16
+    noise: float = Field(0.0, ge=0, le=1)
+    observation_weight: NonNegativeFloat = 0.0
+
+
+class TrainSettings(OptimiserSettings):
+    steps: NonNegativeInt = 100
+    tasks: PositiveInt = 8
+    group_size: int = Field(8, ge=2)
+    minibatches: PositiveInt = 1
+    eps_low: float = Field(0.2, ge=0, le=1)
+    eps_high: NonNegativeFloat = 0.2
+    kl: NonNegativeFloat = 0.0
+
+
+class CreditSettings(Settings):
+    """A method, and beside it any parameters of that method."""
+
+    model_config = ConfigDict(extra="allow")
+
+    method: str = "graph"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _resolve(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        params = {key: value for key, value in data.items() if key != "method"}
+        method = str(data.get("method", "graph"))
+        for key in difflib.get_close_matches("method", params, cutoff=0.7):
+            raise ValueError(f"unknown setting 'credit.{key}'. Did you mean 'credit.method'?")
+        return {"method": method} | resolve_params(method, params, "credit.")
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class EvalSet(Settings):
+    split: str = ""
+    tasks: TaskChoice = None
+    samples: PositiveInt = 1
+    env: dict[str, Any] = {}
+
+
+class EvalSettings(Settings):
+    every: NonNegativeInt = 0
+    final: str = "test"
+    temperature: NonNegativeFloat = 1.0
+    sets: dict[str, EvalSet] = {"test": EvalSet(split="test")}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.final not in self.sets:
+            raise ValueError(f"eval.final is {self.final!r}, which eval.sets lacks. {suggest(self.final, self.sets)}")
+        for name, chosen in self.sets.items():
+            if not re.fullmatch(r"[\w-]+", name):
+                raise ValueError(f"eval.sets: the name {name!r} may hold only letters, digits, _ and -")
+            if not chosen.split and not chosen.env and not isinstance(chosen.tasks, list):
+                others = suggest(name, self.sets.keys() - {name})
+                raise ValueError(f"eval.sets.{name} needs a split, an env or task ids, or is mistyped. {others}")
+        return self
+
+
+class TrainConfig(Settings):
+    seed: int = 0
+    env: MixedEnv = MixedEnv()
+    mix: dict[str, MixedEnv] = {}
+    model: ModelSettings = ModelSettings()
+    scratch: ScratchSettings = ScratchSettings()
+    lora: LoraSettings = LoraSettings()
+    agent: AgentSettings = AgentSettings()
+    rollout: RolloutSettings = RolloutSettings()
+    warm_start: WarmStartSettings = WarmStartSettings()
+    train: TrainSettings = TrainSettings()
+    credit: CreditSettings = Field({}, validate_default=True)  # type: ignore[assignment]
+    eval: EvalSettings = EvalSettings()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.agent.temperature == 0:
+            raise ValueError("agent.temperature must be above 0 to train; eval.temperature may be 0")
+        if self.agent.noise:
+            raise ValueError("agent.noise is for evaluating the expert. Did you mean 'warm_start.noise'?")
+        if self.model.dtype != "float32" and not self.lora.rank:
+            raise ValueError("small updates vanish in bfloat16 weights: set lora.rank, or model.dtype=float32")
+        if "env" in self.mix:
+            raise ValueError("mix.env: that name is taken by the main environment")
+        return self

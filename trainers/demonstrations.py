@@ -1,0 +1,52 @@
+"""The expert's play, in the very tokens that the model would read and write."""
+
+from turngym.agents.agent import Expert, Reply, Seat, admissible
+from turngym.agents.chat import ChatFormat
+from turngym.agents.environments import Info
+from turngym.agents.model_agent import AgentParts
+from turngym.agents.policy import ChoiceWalk, Request, Sample
+
+
+class Demonstrator:
+    """The run's own agent class, with the expert standing in for its policy."""
+
+    def __init__(self, seat: Seat, parts: AgentParts, chat: ChatFormat, max_context: int, noise: float) -> None:
+        self._expert, self._restricted = Expert(seat, noise), parts.settings.restricted
+        self._script = _Script(chat)
+        self._agent = parts.cls(seat, parts, self._script, chat, max_context)
+
+    async def act(self, observation: str, info: Info) -> Reply:
+        action = (await self._expert.act(observation, info)).action
+        if self._restricted and action not in admissible(info, "agent.restricted"):
+            raise ValueError(f"the expert's action {action!r} is not admissible")
+        self._script.reply = action if self._restricted else self._agent.reply_for(action)
+        reply = await self._agent.act(observation, info)
+        return Reply(action, reply.text, reply.sample)
+
+    def close(self) -> None:
+        self._agent.close()
+
+
+class _Script:
+    """A policy, and its one session, that says `reply`."""
+
+    def __init__(self, chat: ChatFormat) -> None:
+        self._chat = chat
+        self.reply = ""
+
+    def open(self, key: int) -> "_Script":
+        return self
+
+    async def sample(self, request: Request) -> Sample:
+        if request.choices is None:
+            opened = self._chat.decode(request.context[-8:]).rstrip().endswith("<think>")  # by the chat template
+            ids = list(self._chat.choice("</think>" * opened + self.reply))[: request.max_tokens]
+            return Sample(request.context, 1.0, 0, ids, [0.0] * len(ids))
+        ids, walk, allowed = list(self._chat.choice(self.reply)), ChoiceWalk(request.choices), []
+        for token in ids:
+            allowed.append(walk.allowed())
+            walk.take(token)
+        return Sample(request.context, 1.0, 0, ids, [0.0] * len(ids), allowed)
+
+    def close(self) -> None:
+        pass

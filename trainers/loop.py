@@ -1,0 +1,200 @@
+"""The training loop: warm start, evaluate, reinforce, evaluate."""
+
+import json
+import os
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from turngym.agents.agent import MakeAgent, Seat
+from turngym.agents.evaluation import score_jobs
+from turngym.agents.local.loading import LoadedModel, choose_device, load_model
+from turngym.agents.local.policy import LocalPolicy
+from turngym.agents.model_agent import AgentParts
+from turngym.agents.progress import Progress
+from turngym.agents.records import FORMAT
+from turngym.agents.seeds import derive_seed
+from turngym.agents.settings import UsageError
+from turngym.agents.storage import claim_folder, write_atomically, write_groups, write_json
+from turngym.trainers import checkpoints
+from turngym.trainers.collect import collect
+from turngym.trainers.config import TrainConfig
+from turngym.trainers.demonstrations import Demonstrator
+from turngym.trainers.environments import Environments
+from turngym.trainers.learner import Learner
+from turngym.trainers.models import add_lora, export, scratch_model
+from turngym.trainers.source import TaskSource
+from turngym.trainers.steps import imitate, reinforce
+
+# A rerun may go on for longer, or on other hardware. Any other change would make it a different run.
+_MAY_CHANGE = (
+    "train.steps",
+    "model.device",
+    "rollout.concurrency",
+    "rollout.timeout",
+    "eval.every",
+    *(f"{phase}.{key}" for phase in ("warm_start", "train") for key in ("micro_batch_tokens", "checkpoint_every")),
+)
+
+
+def run_training(config: TrainConfig, out: Path, progress: Progress) -> dict[str, Any]:
+    started = time.monotonic()
+    with ExitStack() as stack:
+        # Whatever can be refused is tried before the folder is claimed.
+        envs = Environments(config, stack)
+        config = envs.resolved_config()
+        parts = AgentParts.load(config.agent)
+        choose_device(config.model.device)
+        loaded = load_model(config.model, config.agent) if config.model.name else None
+        stack.enter_context(claim_folder(out, "train", config.model_dump(exclude_none=True), _MAY_CHANGE))
+        if config.agent.prompt:
+            write_atomically(out / "prompt.jinja", parts.prompt_source.encode())
+        loaded = loaded or scratch_model(config, envs, parts, out / "base")
+        return Run(config, out, envs, parts, loaded, progress, started).finish()
+
+
+class Run:
+    def __init__(
+        self,
+        config: TrainConfig,
+        out: Path,
+        envs: Environments,
+        parts: AgentParts,
+        loaded: LoadedModel,
+        progress: Progress,
+        started: float,
+    ) -> None:
+        self.config, self.out, self.envs, self.parts, self.loaded = config, out, envs, parts, loaded
+        self.progress = progress
+        lora_seed = derive_seed(config.seed, "lora")
+        self.adapters = add_lora(loaded.model, config.lora, lora_seed) if config.lora.rank else None
+        self.policy = LocalPolicy(loaded.model)
+
+        checkpoint = checkpoints.latest(out / "checkpoints")
+        self.state = checkpoints.read_state(checkpoint) if checkpoint else checkpoints.State()
+        if self.state.steps > config.train.steps:
+            raise UsageError(f"{out} is at step {self.state.steps}, so train.steps cannot be {config.train.steps}")
+        self.enter_phase()
+        self.reference = checkpoints.restore(checkpoint, self.learner) if checkpoint else {}
+        self.started = started - self.state.seconds
+        if checkpoint:
+            progress.note(f"Resuming from {checkpoint}")
+        # What was logged after the checkpoint is about to happen again.
+        with (out / "metrics.jsonl").open("ab") as metrics:
+            metrics.truncate(min(self.state.metrics_bytes, metrics.tell()))
+
+    def finish(self) -> dict[str, Any]:
+        config, state = self.config, self.state
+        while state.warm_steps < config.warm_start.steps:
+            self.warm_step()
+        if state.before is None:
+            self.begin_rl()
+        while state.steps < config.train.steps:
+            (self.out / "summary.json").unlink(missing_ok=True)
+            self.rl_step()
+        before = state.before or {}
+        after = self.evaluate(config.eval.final) if state.steps else before
+        export(self.loaded, self.adapters, self.out)
+        summary = {
+            "success_before": before["success_rate"],
+            "success_after": after["success_rate"],
+            "episodes": sum(counts["episodes"] for counts in state.source.values()),
+            "errors": sum(counts["errors"] for counts in state.source.values()),
+            "seconds": time.monotonic() - self.started,
+            "steps": state.steps,
+            "updates": state.updates,
+            "trained_on": {name: state.source[name] | pool.facts for name, pool in self.envs.training.items()},
+            "final_set": config.eval.final,
+            "final_env": self.envs.evaluation[config.eval.final][0].task.pool.settings.model_dump(),
+            "before": before,
+            "after": after,
+        }
+        write_json(self.out / "summary.json", summary)
+        return summary
+
+    def enter_phase(self) -> None:
+        """The warm start and RL each have their own optimiser and their own order of tasks."""
+        warm = self.state.before is None
+        self.learner = Learner(self.loaded.model, self.config.warm_start if warm else self.config.train)
+        seed = derive_seed(self.config.seed, "warm_start" if warm else "train")
+        self.source = TaskSource(self.envs.training, self.envs.weights, seed)
+        self.source.state = self.state.source = self.state.source or self.source.state
+
+    def warm_step(self) -> None:
+        settings, state, loaded = self.config.warm_start, self.state, self.loaded
+
+        def demonstrator(seat: Seat) -> Demonstrator:
+            return Demonstrator(seat, self.parts, loaded.chat, loaded.max_context, settings.noise)
+
+        seed = derive_seed(self.config.seed, "warm_start", state.warm_steps)
+        queue = collect(self.source, demonstrator, self.config.rollout, settings.episodes, 1, seed)
+        metrics = imitate(self.learner, queue, settings, state.warm_steps)
+        state.warm_steps += 1
+        self.log("warm_start", state.warm_steps, metrics)
+        self.progress.update("warm start", state.warm_steps, settings.steps, {"loss": metrics.get("loss")})
+        if state.warm_steps % settings.checkpoint_every == 0 or state.warm_steps == settings.steps:
+            self.save()
+
+    def begin_rl(self) -> None:
+        self.evaluate_periodic_sets()
+        self.state.before, self.state.source = self.evaluate(self.config.eval.final), {}
+        self.enter_phase()
+        self.reference = self.learner.copy_weights() if self.config.train.kl else {}
+        self.save()
+
+    def rl_step(self) -> None:
+        config, state, started = self.config, self.state, time.monotonic()
+        agents, seed = self.agents(config.agent.temperature), derive_seed(config.seed, "train", state.steps)
+        queue = collect(self.source, agents, config.rollout, config.train.tasks, config.train.group_size, seed)
+        sampled = time.monotonic()
+        metrics = reinforce(self.learner, queue, config, self.reference, state.steps)
+        state.steps += 1
+        state.updates += metrics["updates"]
+        metrics |= {"rollout_seconds": sampled - started, "update_seconds": time.monotonic() - sampled}
+        write_groups(self.out / "episodes" / f"train-{state.steps:06d}.jsonl.gz", queue)
+        self.log("train", state.steps, metrics)
+        self.progress.update("train", state.steps, config.train.steps, metrics)
+        if config.eval.every and state.steps % config.eval.every == 0:
+            self.evaluate_periodic_sets()
+        if state.steps % config.train.checkpoint_every == 0 or state.steps == config.train.steps:
+            self.save()
+
+    def agents(self, temperature: float) -> MakeAgent:
+        """Agents on the current weights."""
+        self.policy.version = self.state.updates
+        parts = replace(self.parts, settings=self.parts.settings.model_copy(update={"temperature": temperature}))
+        return lambda seat: parts.cls(seat, parts, self.policy, self.loaded.chat, self.loaded.max_context)
+
+    def evaluate_periodic_sets(self) -> None:
+        for name in self.config.eval.sets:
+            if self.config.eval.every and name != self.config.eval.final:
+                self.evaluate(name)
+
+    def evaluate(self, name: str) -> dict[str, Any]:
+        file = self.out / "episodes" / f"{name}-eval-{self.state.steps:06d}.jsonl"
+        # Steps after a checkpoint are taken again, and on a GPU they need not lead to the same weights.
+        file.unlink(missing_ok=True)
+        jobs, agents = self.envs.evaluation[name], self.agents(self.config.eval.temperature)
+        scores = score_jobs(jobs, agents, self.config.rollout, file, self.progress, f"evaluate {name}")
+        self.log("eval", self.state.steps, {"set": name} | scores)
+        if scores["success_rate"] is not None:
+            self.progress.note(f"Step {self.state.steps}: {scores['success_rate']:.1%} success on {name}")
+        return scores
+
+    def log(self, phase: str, step: int, metrics: dict[str, Any]) -> None:
+        if metrics.get("skipped"):
+            self.progress.note(f"Step {step}: an update was skipped, because {metrics['skipped']}")
+        if metrics.get("errors"):
+            self.progress.note(f"Step {step}: {metrics['errors']} episodes ended in errors; {metrics['first_error']}")
+        line = {"format": FORMAT, "phase": phase, "step": step, "seconds": time.monotonic() - self.started} | metrics
+        with (self.out / "metrics.jsonl").open("a") as file:
+            file.write(json.dumps(line) + "\n")
+
+    def save(self) -> None:
+        with (self.out / "metrics.jsonl").open("ab") as metrics:
+            os.fsync(metrics.fileno())
+            self.state.metrics_bytes = metrics.tell()
+        self.state.seconds = time.monotonic() - self.started
+        checkpoints.save(self.out / "checkpoints", self.state, self.learner, self.reference)

@@ -1,0 +1,79 @@
+"""The model of a run: where it comes from, which weights train, and how it is handed over."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from turngym.agents.agent import Expert, Reply, Seat
+from turngym.agents.environments import Info
+from turngym.agents.local.loading import LoadedModel, load_model
+from turngym.agents.model_agent import AgentParts
+from turngym.agents.seeds import derive_seed
+from turngym.agents.settings import UsageError
+from turngym.agents.storage import draft_folder
+from turngym.trainers.collect import collect
+from turngym.trainers.config import LoraSettings, TrainConfig
+from turngym.trainers.environments import Environments
+from turngym.trainers.scratch import build_model
+from turngym.trainers.source import TaskSource
+
+
+def scratch_model(config: TrainConfig, envs: Environments, parts: AgentParts, folder: Path) -> LoadedModel:
+    if not folder.exists():
+        with draft_folder(folder) as draft:
+            build_model(_sample_text(config, envs, parts), config.scratch, derive_seed(config.seed, "model"), draft)
+    return load_model(config.model.model_copy(update={"name": str(folder)}), config.agent)
+
+
+def add_lora(model: Any, settings: LoraSettings, seed: int) -> Any:
+    """Put adapters into the model, in place, and freeze the rest. Returns peft's wrapper, which saves them."""
+    from peft import LoraConfig, get_peft_model
+
+    lora = LoraConfig(
+        r=settings.rank,
+        lora_alpha=settings.alpha,  # type: ignore[arg-type]
+        target_modules=settings.modules or "all-linear",
+        task_type="CAUSAL_LM",
+    )
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        try:
+            return get_peft_model(model, lora).eval()
+        except ValueError as error:
+            raise UsageError(f"lora.modules: {error}") from None
+
+
+def export(loaded: LoadedModel, adapters: Any, out: Path) -> None:
+    """`model/` is a whole model, which needs no peft. Adapters are merged into it, so this ends training."""
+    model = loaded.model
+    if adapters:
+        with draft_folder(out / "adapter") as draft:
+            adapters.save_pretrained(draft, save_embedding_layers=False)
+        model = adapters.merge_and_unload()
+    with draft_folder(out / "model") as draft:
+        model.save_pretrained(draft)
+        loaded.chat.tokenizer.save_pretrained(draft)
+
+
+def _sample_text(config: TrainConfig, envs: Environments, parts: AgentParts) -> Iterator[str]:
+    texts = [config.agent.system, parts.prompt_source, "<think></think><action></action>"]
+
+    class Reader(Expert):
+        """Plays as the warm start will, or at random where there is none, and keeps what it reads."""
+
+        def __init__(self, seat: Seat) -> None:
+            super().__init__(seat, config.warm_start.noise if config.warm_start.steps else 1.0)
+
+        async def act(self, observation: str, info: Info) -> Reply:
+            texts.extend([observation, *info.get("admissible", ())])
+            if not config.warm_start.steps and "admissible" not in info:
+                return Reply("", "")
+            reply = await super().act(observation, info)
+            texts.append(reply.action)
+            return reply
+
+    seed = derive_seed(config.seed, "text")
+    collect(TaskSource(envs.training, envs.weights, seed), Reader, config.rollout, config.scratch.episodes, 1, seed)
+    return iter(texts)
