@@ -42,7 +42,7 @@ class AgentSettings(Settings):
     observation_tokens: NonNegativeInt = 0
     context_tokens: NonNegativeInt = 0
     episode_tokens: NonNegativeInt = 0
-    noise: float = Field(0.0, ge=0, le=1)
+    noise: float = Field(default=0.0, ge=0, le=1)
 
 
 class RolloutSettings(Settings):

@@ -32,7 +32,7 @@ class EnvMaker:
         if self._spec is None and not (source and name.isidentifier()):
             hint = "For one of your own, write module:Id or module:Class."
             raise UsageError(f"unknown environment {name!r}. {suggest(name, gym.registry)} {hint}")
-        creator = self._spec.entry_point if self._spec else import_object(settings.id)
+        creator: Any = self._spec.entry_point if self._spec else import_object(settings.id)
         self._creator: Any = load_env_creator(creator) if isinstance(creator, str) else creator
         self.parameters = inspect.signature(self._creator).parameters
         self.blocking = bool(getattr(self._creator, "blocking", True))
@@ -56,7 +56,7 @@ class EnvMaker:
         values = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
         plain = {name: value for name, value in values.items() if isinstance(value, str | int | float)}
         given = {name: value for name, value in self.settings.arguments.items() if value is not None}
-        return EnvSettings(**{"id": self.settings.id} | given | plain)
+        return EnvSettings.model_validate({"id": self.settings.id} | given | plain)
 
 
 class EnvHandle:

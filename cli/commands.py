@@ -1,5 +1,6 @@
 """Commands and flags. Each command imports what it needs when it runs, so that --help is quick."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,6 +38,7 @@ def train(
         import turngym.agents.local  # noqa: F401  (without torch, this gives the install line)
         from turngym.trainers.loop import run_training
 
+        gc.freeze()  # or every full collection walks through all that torch and transformers imported
         with LiveProgress() as progress:
             summary = run_training(config, out, progress)
         show_training(summary, out)

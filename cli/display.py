@@ -96,9 +96,7 @@ def show_evaluation(summary: Mapping[str, Any], out: Path | None) -> None:
 def show_training(summary: Mapping[str, Any], out: Path) -> None:
     say(f"Success on the set {summary['final_set']!r}, with 95% intervals:")
     _show_table({"before RL": summary["before"], "after RL": summary["after"]})
-    say(
-        f"RL took {summary['episodes']} episodes, {summary['errors']} of them errors. In all: {summary['seconds']:.0f} s."
-    )
+    say(f"RL played {summary['episodes']} episodes ({summary['errors']} errors). In all: {summary['seconds']:.0f} s.")
     say(f"Results are in {out}: summary.json, metrics.jsonl, episodes/, and the trained model in {out / 'model'}")
 
 

@@ -33,10 +33,6 @@ def _apply(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """Another environment or credit method does not inherit the arguments of the one it replaces."""
     for table, key, default in (("env", "id", "turngym/Household-v0"), ("credit", "method", "graph")):
         old, new = base.get(table), changes.get(table)
-        if (
-            isinstance(old, dict)
-            and isinstance(new, dict)
-            and new.get(key, old.get(key, default)) != old.get(key, default)
-        ):
+        if isinstance(old, dict) and isinstance(new, dict) and key in new and new[key] != old.get(key, default):
             base = base | {table: {}}
     return merge(base, changes)

@@ -39,7 +39,7 @@ class TextEnv(gymnasium.Env[str, str], ABC):
         success: bool = False
         failure: bool = False
 
-    metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012 - Gymnasium declares it per instance
+    metadata = {"render_modes": ["ansi"], "render_fps": 1}
     blocking: ClassVar[bool] = True
     """Whether a step may wait on something, and so must run off the event loop."""
 

@@ -19,18 +19,17 @@ class MixedEnv(EnvSettings):
 class ScratchSettings(Settings):
     """The model and tokenizer that are built when no model is named."""
 
-    layers: PositiveInt = 3
-    width: PositiveInt = 96
+    layers: PositiveInt = 2
+    width: PositiveInt = 64
     heads: PositiveInt = 4
-    kv_heads: PositiveInt = 1
     episodes: PositiveInt = 1000
     vocabulary: PositiveInt = 4096
     phrases: list[str] = []
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.width % (2 * self.heads) or self.heads % self.kv_heads:
-            raise ValueError("scratch.width must be a multiple of twice scratch.heads, and that of scratch.kv_heads")
+        if self.width % (2 * self.heads):
+            raise ValueError("scratch.width must be a multiple of twice scratch.heads")
         for phrase in self.phrases:
             try:
                 re.compile(phrase)
@@ -64,16 +63,16 @@ class OptimiserSettings(Settings):
 
 class WarmStartSettings(OptimiserSettings):
     episodes: PositiveInt = 16
-    noise: float = Field(0.0, ge=0, le=1)
-    observation_weight: NonNegativeFloat = 0.0
+    noise: float = Field(default=0.0, ge=0, le=1)
+    wins_only: bool = False
 
 
 class TrainSettings(OptimiserSettings):
     steps: NonNegativeInt = 100
     tasks: PositiveInt = 8
-    group_size: int = Field(8, ge=2)
+    group_size: int = Field(default=8, ge=2)
     minibatches: PositiveInt = 1
-    eps_low: float = Field(0.2, ge=0, le=1)
+    eps_low: float = Field(default=0.2, ge=0, le=1)
     eps_high: NonNegativeFloat = 0.2
     kl: NonNegativeFloat = 0.0
 
@@ -138,7 +137,7 @@ class TrainConfig(Settings):
     rollout: RolloutSettings = RolloutSettings()
     warm_start: WarmStartSettings = WarmStartSettings()
     train: TrainSettings = TrainSettings()
-    credit: CreditSettings = Field({}, validate_default=True)  # type: ignore[assignment]
+    credit: CreditSettings = CreditSettings()
     eval: EvalSettings = EvalSettings()
 
     @model_validator(mode="after")

@@ -32,7 +32,7 @@ class Learner:
         if skip_flat:
             rows = [row for row in rows if any(target.advantage for target in row.targets)]
         if not rows:
-            return {"skipped": "no token had an advantage"}
+            return {"skipped": "there was nothing to learn from"}
         total = kl = gap = 0.0
         self.optimiser.zero_grad()
         for batch in self._micro_batches(rows):
@@ -77,10 +77,8 @@ class Learner:
                 weight.data = own[name]
 
     def _micro_batches(self, rows: Sequence[Row]) -> list[list[Row]]:
-        lengths = [row.targets[-1].position for row in rows]
-        return [
-            [rows[index] for index in batch] for batch in batch_by_length(lengths, self._settings.micro_batch_tokens)
-        ]
+        batches = batch_by_length([row.targets[-1].position for row in rows], self._settings.micro_batch_tokens)
+        return [[rows[index] for index in batch] for batch in batches]
 
     def _score(self, rows: Sequence[Row]) -> Tensor:
         ids_BT = pad_right([row.ids[: row.targets[-1].position] for row in rows], self._model.device)

@@ -25,7 +25,7 @@ class Row:
     targets: list[Target] = field(default_factory=list)
 
 
-def pack(groups: Iterable[Group], observation_weight: float = 0.0) -> list[Row]:
+def pack(groups: Iterable[Group]) -> list[Row]:
     """A row for each stretch of an episode whose context only grows. Episodes that ended in a fault give none."""
     rows = []
     for group in groups:
@@ -38,20 +38,16 @@ def pack(groups: Iterable[Group], observation_weight: float = 0.0) -> list[Row]:
                 if turn.tokens.kept < len(row.ids):
                     row = Row(row.ids[: turn.tokens.kept])
                     rows.append(row)
-                elif observation_weight:
-                    positions = range(max(len(row.ids), 1), len(row.ids) + len(turn.tokens.added))
-                    row.targets += (Target(position, None, 1.0, 0.0, 1.0, observation_weight) for position in positions)
                 _add(row, turn, turn.tokens)
     return [row for row in rows if row.targets]
 
 
 def _add(row: Row, turn: Turn, tokens: Tokens) -> None:
     row.ids += tokens.added
+    advantage = 1.0 if turn.credit is None else turn.credit
     for index, logprob in enumerate(tokens.logprobs):
         allowed = tokens.allowed[index] if tokens.allowed else None
         if allowed is None or len(allowed) > 1:  # a forced token was no decision
-            advantage = 1.0 if turn.credit is None else turn.credit
-            row.targets.append(
-                Target(len(row.ids) + index, allowed, tokens.temperature, logprob, advantage, turn.weight)
-            )
+            position = len(row.ids) + index
+            row.targets.append(Target(position, allowed, tokens.temperature, logprob, advantage, turn.weight))
     row.ids += tokens.sampled

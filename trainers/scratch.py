@@ -2,13 +2,15 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from transformers.utils.logging import disable_progress_bar
 
 from turngym.trainers.config import ScratchSettings
 
@@ -58,14 +60,34 @@ def build_model(texts: Iterable[str], settings: ScratchSettings, seed: int, fold
         intermediate_size=2 * settings.width,
         num_hidden_layers=settings.layers,
         num_attention_heads=settings.heads,
-        num_key_value_heads=settings.kv_heads,
         max_position_embeddings=MAX_CONTEXT,
         initializer_range=settings.width**-0.5 / 2,
         tie_word_embeddings=True,
         bos_token_id=None,
         eos_token_id=tokenizer.eos_token_id,
     )
+    disable_progress_bar()
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
-        LlamaForCausalLM(config).save_pretrained(folder)
+        model = LlamaForCausalLM(config)
+        _start_as_a_copier(model, tokenizer)
+    model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+
+
+@torch.no_grad()
+def _start_as_a_copier(model: Any, tokenizer: PreTrainedTokenizerFast) -> None:
+    """Most of an agent's work is to repeat a word that it read, which a model this small is slow to discover.
+
+    So a phrase starts near its words ("take mug" near "mug"), and attention starts by passing on what it sees.
+    """
+    embedding = model.get_input_embeddings().weight
+    vectors: dict[str, torch.Tensor] = defaultdict(lambda: torch.randn(embedding.shape[1]))
+    for id in range(len(tokenizer)):
+        text = str(tokenizer.decode([id]))
+        words = re.findall(r"\w+", text.lower()) or [text]
+        meaning = torch.stack([vectors[word] for word in words]).sum(0) / math.sqrt(len(words) * embedding.shape[1])
+        embedding[id] = 0.8 * meaning + 0.3 * embedding[id]
+    for layer in model.model.layers:
+        torch.nn.init.orthogonal_(layer.self_attn.v_proj.weight)
+        layer.self_attn.o_proj.weight.copy_(layer.self_attn.v_proj.weight.T)

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from turngym.agents.records import Group
+from turngym.agents.records import Group, Stop
 from turngym.agents.scores import outcomes, summarise
 from turngym.trainers.config import CreditSettings, TrainConfig, WarmStartSettings
 from turngym.trainers.credit import advantages
@@ -16,8 +16,9 @@ from turngym.trainers.packing import pack
 
 
 def imitate(learner: Learner, groups: Sequence[Group], settings: WarmStartSettings, step: int) -> dict[str, Any]:
-    result = learner.update(pack(groups, settings.observation_weight), imitation, step)
-    return _describe(groups) | {key: result[key] for key in result.keys() - {"kl", "logprob_gap"}}
+    shown = [group for group in groups if not settings.wins_only or group.episodes[0].stop == Stop.SUCCESS]
+    result = learner.update(pack(shown), imitation, step)
+    return _describe(groups) | {key: value for key, value in result.items() if key not in ("kl", "logprob_gap")}
 
 
 def reinforce(

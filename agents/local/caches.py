@@ -86,7 +86,7 @@ class _Write:
 
 class _Layer(CacheLayerMixin):
     def __init__(self, write: _Write) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._write = write
         self._buffers: list[Tensor] = []
 
