@@ -40,3 +40,11 @@ def alfworld_games(shared, tmp_path_factory):
             with tarfile.open(shared / "alfworld" / "games.tar.xz") as archive:
                 archive.extractall(folder, filter="data")
     return folder
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
