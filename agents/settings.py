@@ -99,7 +99,8 @@ def _parse_value(text: str) -> Any:
 
 
 def _explain(model: type[Settings], problem: Mapping[str, Any], prefix: str) -> str:
-    path = [str(part) for part in problem["loc"]]
+    # Pydantic ends the location with the branch of a union that it tried, such as "list[str]".
+    path = [str(part) for part in problem["loc"] if not str(part).startswith(("constrained-", "list["))]
     key = prefix + ".".join(path)
     if problem["type"] == "extra_forbidden":
         elsewhere = [prefix + name for name in _keys(model) if name.rpartition(".")[2] == path[-1]]

@@ -64,12 +64,10 @@ def restore(checkpoint: Path, learner: Learner) -> dict[str, Tensor]:
     weights, reference = parts.pop("weights"), parts.pop("reference")
     if {key: w.shape for key, w in weights.items()} != {key: w.shape for key, w in learner.weights.items()}:
         raise UsageError(f"{checkpoint} does not fit the model that the settings name")
-    optimiser = learner.optimiser.state_dict()
-    for number, (key, weight) in enumerate(learner.weights.items()):
+    for key, weight in learner.weights.items():
         weight.copy_(weights[key])
-        if moments := {part: tensors[key] for part, tensors in parts.items() if key in tensors}:
-            optimiser["state"][number] = moments
-    learner.optimiser.load_state_dict(optimiser)
+        if moments := {part: tensors[key].to(weight.device) for part, tensors in parts.items() if key in tensors}:
+            learner.optimiser.state[weight] = moments
     return reference
 
 

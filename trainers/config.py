@@ -49,6 +49,7 @@ class OptimiserSettings(Settings):
     learning_rate: PositiveFloat = 1e-5
     warmup_steps: NonNegativeInt = 0
     decay_steps: NonNegativeInt = 0
+    gain_rate_scale: PositiveFloat = 1.0
     weight_decay: NonNegativeFloat = 0.0
     max_grad_norm: PositiveFloat = 1.0
     micro_batch_tokens: PositiveInt = 4096

@@ -3,10 +3,11 @@
 from contextlib import ExitStack, closing
 from typing import Any
 
+from turngym.agents.agent import Expert, Reply, admissible
 from turngym.agents.config import EnvSettings
-from turngym.agents.environments import EnvMaker, EnvPool
+from turngym.agents.environments import EnvMaker, EnvPool, Info
 from turngym.agents.evaluation import evaluation_jobs
-from turngym.agents.rollout import Job
+from turngym.agents.rollout import Job, play_all
 from turngym.agents.tasks import choose_tasks
 from turngym.trainers.config import EvalSet, MixedEnv, TrainConfig
 
@@ -25,6 +26,25 @@ class Environments:
         pools = self.training.items()
         mix = {name: MixedEnv(**pool.settings.model_dump(), weight=self.weights[name]) for name, pool in pools}
         return self._config.model_copy(update={"env": mix.pop("env"), "mix": mix})
+
+    def try_out(self) -> None:
+        """Play one turn of each training environment, to see that it has what the settings ask of it."""
+        config = self._config
+
+        class Probe(Expert):
+            async def act(self, observation: str, info: Info) -> Reply:
+                if config.warm_start.steps:
+                    await super().act(observation, info)
+                for key in ("restricted", "show_admissible"):
+                    if getattr(config.agent, key):
+                        admissible(info, f"agent.{key}=true")
+                if config.warm_start.steps and config.warm_start.noise:
+                    admissible(info, "warm_start.noise above 0")
+                return Reply("", "")
+
+        jobs = [Job(choose_tasks(pool, 1)[0], 0, 0) for pool in self.training.values()]
+        one_turn = config.rollout.model_copy(update={"max_turns": 1})
+        play_all(jobs, lambda seat: Probe(seat, noise=0.0), one_turn, lambda index, group: None)
 
     def _open(self, settings: dict[str, Any]) -> EnvPool:
         return self._stack.enter_context(closing(EnvPool(EnvSettings(**settings), self._config.rollout.timeout)))

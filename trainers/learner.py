@@ -19,9 +19,10 @@ class Learner:
     def __init__(self, model: Any, settings: OptimiserSettings) -> None:
         self._model, self._settings = model, settings
         self.weights: dict[str, Tensor] = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        self.optimiser = torch.optim.AdamW(
-            self.weights.values(), betas=(0.9, 0.98), weight_decay=settings.weight_decay, fused=True
-        )
+        matrices = {"params": [weight for weight in self.weights.values() if weight.ndim > 1], "scale": 1.0}
+        gains = {"params": [weight for weight in self.weights.values() if weight.ndim <= 1], "weight_decay": 0.0}
+        groups = [matrices, gains | {"scale": settings.gain_rate_scale}]
+        self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=settings.weight_decay, fused=True)
 
     def update(self, rows: Sequence[Row], loss: Loss, step: int, skip_flat: bool = False) -> dict[str, Any]:
         """One step on the weighted mean loss of all the rows' tokens, however they are cut into forward passes.
@@ -48,7 +49,7 @@ class Learner:
         if not norm.isfinite():
             return {"skipped": "the gradient was not finite"}
         for group in self.optimiser.param_groups:
-            group["lr"] = self._settings.rate(step)
+            group["lr"] = self._settings.rate(step) * group["scale"]
         self.optimiser.step()
         tokens = sum(len(row.targets) for row in rows)
         return {"loss": total, "grad_norm": norm.item(), "kl": kl, "logprob_gap": gap, "trained_tokens": tokens}

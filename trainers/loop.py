@@ -47,7 +47,11 @@ def run_training(config: TrainConfig, out: Path, progress: Progress) -> dict[str
         config = envs.resolved_config()
         parts = AgentParts.load(config.agent)
         choose_device(config.model.device)
+        envs.try_out()
         loaded = load_model(config.model, config.agent) if config.model.name else None
+        checkpoint = checkpoints.latest(out / "checkpoints")
+        if checkpoint and (done := checkpoints.read_state(checkpoint).steps) > config.train.steps:
+            raise UsageError(f"{out} is at step {done}, so train.steps cannot be {config.train.steps}")
         stack.enter_context(claim_folder(out, "train", config.model_dump(exclude_none=True), _MAY_CHANGE))
         if config.agent.prompt:
             write_atomically(out / "prompt.jinja", parts.prompt_source.encode())
@@ -74,8 +78,6 @@ class Run:
 
         checkpoint = checkpoints.latest(out / "checkpoints")
         self.state = checkpoints.read_state(checkpoint) if checkpoint else checkpoints.State()
-        if self.state.steps > config.train.steps:
-            raise UsageError(f"{out} is at step {self.state.steps}, so train.steps cannot be {config.train.steps}")
         self.enter_phase()
         self.reference = checkpoints.restore(checkpoint, self.learner) if checkpoint else {}
         self.started = started - self.state.seconds

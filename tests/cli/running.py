@@ -1,0 +1,40 @@
+"""Run the command in this process."""
+
+import json
+
+from typer.testing import CliRunner
+
+from turngym.cli.commands import app
+
+FAST = [
+    "env.max_turns=6",
+    "model.device=cpu",
+    "scratch.episodes=12",
+    "warm_start.steps=3",
+    "warm_start.episodes=4",
+    "train.steps=2",
+    "train.tasks=2",
+    "train.group_size=4",
+    "eval.every=0",
+    "eval.sets.valid.tasks=3",
+    "eval.sets.test.tasks=4",
+]
+
+
+def turngym(*arguments, settings=(), code=0, typed=None):
+    flags = [part for setting in settings for part in ("--set", setting)]
+    result = CliRunner().invoke(app, [*map(str, arguments), *flags], input=typed, catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.output
+
+
+def fails(*arguments, settings=(), code=2):
+    return turngym(*arguments, settings=settings, code=code)
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]

@@ -1,0 +1,201 @@
+import gzip
+import json
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from tests.cli.running import FAST, fails, lines, summary, turngym
+from tests.conftest import ROOT
+from tests.parts import make_model, make_tokenizer
+from turngym.agents.storage import read_groups
+from turngym.trainers import checkpoints, loop
+
+LOCK = f"{ROOT / 'examples' / 'own_env.py'}:Lock-v0"
+
+
+def train(out, *settings, recipe="household"):
+    turngym("train", recipe, "--out", out, settings=[*FAST, *settings])
+    return summary(out)
+
+
+def weights(out):
+    return (out / "model" / "model.safetensors").read_bytes()
+
+
+def repeatable(out):
+    metrics = [{k: v for k, v in line.items() if "seconds" not in k} for line in lines(out / "metrics.jsonl")]
+    return weights(out), metrics, {path.name: path.read_bytes() for path in (out / "episodes").glob("train-*")}
+
+
+@pytest.fixture(scope="module")
+def pretrained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pretrained")
+    make_model(attention_dropout=0.5).save_pretrained(folder)
+    make_tokenizer().save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    out = tmp_path_factory.mktemp("finished")
+    train(out, "eval.every=2")
+    return out
+
+
+def test_rl_alone_learns_a_users_environment(tmp_path):
+    learning = ["warm_start.steps=0", "train.steps=60", "train.tasks=9", "train.group_size=8", "env.max_turns=4"]
+    rates = ["train.learning_rate=3e-3", "agent.temperature=1", "eval.temperature=1", "eval.sets.test.samples=20"]
+    result = train(tmp_path, f"env.id={LOCK}", *learning, *rates, "eval.sets.test.tasks=9")
+    assert result["success_before"] < 0.5 < 0.65 < result["success_after"]
+
+
+def test_the_warm_start_teaches_free_text(tmp_path):
+    settings = ["agent.restricted=false", "warm_start.noise=0", "warm_start.steps=120", "warm_start.episodes=9"]
+    result = train(tmp_path, f"env.id={LOCK}", *settings, "agent.reply_tokens=8", "train.steps=0", "env.max_turns=4")
+    assert result["success_before"] == 1.0
+
+
+def test_the_run_folder(finished):
+    result = summary(finished)
+    assert {"success_before", "success_after", "seconds"} <= result.keys()
+    assert (result["episodes"], result["final_env"]["split"]) == (2 * 2 * 4, "test")
+    assert 'dialect = "move"' in (finished / "config.toml").read_text()
+    metrics = lines(finished / "metrics.jsonl")
+    evaluations = [(line["set"], line["step"]) for line in metrics if line["phase"] == "eval"]
+    assert evaluations == [("valid", 0), ("test", 0), ("valid", 2), ("test", 2)]
+    assert all(line.get("logprob_gap", 0) < 1e-4 for line in metrics)
+    groups = list(read_groups(finished / "episodes" / "train-000002.jsonl.gz"))
+    assert [len(group.episodes) for group in groups] == [4, 4]
+    assert all(group.task.startswith("train/") and group.turns[0].credit is not None for group in groups)
+
+
+def test_the_result_is_a_plain_hugging_face_folder(finished):
+    tokenizer = AutoTokenizer.from_pretrained(finished / "model")
+    text = "Unseen wörds, 日本語.\n go to desk 1"
+    assert tokenizer.decode(tokenizer.encode(text)) == text
+    prompt = tokenizer.apply_chat_template([{"role": "user", "content": text}], return_tensors="pt", return_dict=True)
+    output = AutoModelForCausalLM.from_pretrained(finished / "model").generate(**prompt, max_new_tokens=1)
+    assert output.shape[1] == prompt["input_ids"].shape[1] + 1
+
+
+def test_evaluating_a_run_repeats_its_final_evaluation(finished, tmp_path):
+    turngym("eval", "--agent", finished, "--tasks", 4, "--out", tmp_path)
+    own, again = finished / "episodes" / "test-eval-000002.jsonl", tmp_path / "episodes" / "episodes.jsonl"
+    actions = [{g.task: [turn.action for turn in g.turns] for g in read_groups(file)} for file in (own, again)]
+    assert actions[0] == actions[1]
+
+
+def test_a_runs_config_is_a_recipe_that_gives_the_same_run(finished, tmp_path):
+    turngym("train", finished / "config.toml", "--out", tmp_path)
+    assert repeatable(tmp_path) == repeatable(finished)
+
+
+@pytest.mark.parametrize("lora", [False, True])
+def test_a_run_that_is_stopped_anywhere_ends_as_an_unbroken_one(tmp_path, monkeypatch, pretrained, lora):
+    settings = [f"env.id={LOCK}", "train.kl=0.1", "eval.every=3", "train.checkpoint_every=2", "train.minibatches=2"]
+    settings += ["warm_start.checkpoint_every=2", *([f"model.name={pretrained}", "lora.rank=2"] if lora else [])]
+    assert train(tmp_path / "whole", *settings, "train.steps=8")["updates"] == 16
+
+    def stop_at(module, name, call):
+        real, calls = getattr(module, name), iter(range(1, 99))
+
+        def stopping(*args):
+            result = real(*args)
+            if next(calls) == call:
+                raise KeyboardInterrupt
+            return result
+
+        with monkeypatch.context() as patch:
+            patch.setattr(module, name, stopping)
+            fails("train", "--out", tmp_path / "broken", settings=[*FAST, *settings, "train.steps=4"], code=130)
+
+    stop_at(loop, "imitate", 3)
+    stop_at(checkpoints, "save_file", 3)
+    stop_at(loop, "reinforce", 4)
+    train(tmp_path / "broken", *settings, "train.steps=4")
+    train(tmp_path / "broken", *settings, "train.steps=8")
+    whole, broken = repeatable(tmp_path / "whole"), repeatable(tmp_path / "broken")
+    assert broken == whole
+    assert len(list((tmp_path / "broken" / "checkpoints").iterdir())) == 2
+
+
+def test_lora_trains_adapters_alone_and_exports_a_merged_model(tmp_path, pretrained):
+    from peft import PeftModel
+
+    train(tmp_path, f"env.id={LOCK}", f"model.name={pretrained}", "lora.rank=2")
+    assert all("lora" in name for name in load_file(tmp_path / "checkpoints" / "train-000002" / "tensors.safetensors"))
+    assert max(line.get("logprob_gap", 0) for line in lines(tmp_path / "metrics.jsonl")) < 1e-4  # so, no dropout
+    base, merged = (AutoModelForCausalLM.from_pretrained(folder) for folder in (pretrained, tmp_path / "model"))
+    ids = torch.tensor([[1, 2, 3]])
+    assert not torch.allclose(base(ids).logits, merged(ids).logits, atol=1e-3)
+    adapted = PeftModel.from_pretrained(base, tmp_path / "adapter")
+    torch.testing.assert_close(adapted(ids).logits, merged(ids).logits, atol=1e-4, rtol=0)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("settings", [[], ["model.dtype=bfloat16", "lora.rank=2"]])
+def test_training_and_resuming_on_cuda(tmp_path, pretrained, settings):
+    settings = [f"env.id={LOCK}", f"model.name={pretrained}", "model.device=cuda", "train.kl=0.1", *settings]
+    train(tmp_path, *settings)
+    assert train(tmp_path, *settings, "train.steps=4")["updates"] >= 4
+
+
+def test_a_mixture_follows_its_weights_and_never_mixes_a_group(tmp_path):
+    mixture = [f"mix.lock.id={LOCK}", "mix.lock.weight=3", "train.tasks=60", "train.group_size=2", "train.steps=1"]
+    result = train(tmp_path, *mixture, f"eval.sets.valid.env.id={LOCK}", "eval.every=1")
+    groups = list(read_groups(tmp_path / "episodes" / "train-000001.jsonl.gz"))
+    assert 36 < sum(group.env == LOCK for group in groups) == result["trained_on"]["lock"]["tasks"] < 54
+    assert all(len({turn.observation for turn in group.turns if turn.parent is None}) == 1 for group in groups)
+    locks = [group.task for group in groups if group.env == LOCK]
+    assert sorted(locks[:9]) == sorted(locks[9:18]) == list("123456789")
+
+
+def test_a_bare_environment_trains_and_a_step_without_signal_is_reported(tmp_path):
+    bare = ["env.id=tests.parts:Echo", "warm_start.steps=0", "agent.restricted=false", "agent.reply_tokens=2"]
+    turngym("train", "--out", tmp_path, settings=[*FAST[1:], *bare])
+    assert summary(tmp_path)["updates"] == 0
+    assert weights(tmp_path) == (tmp_path / "base" / "model.safetensors").read_bytes()
+    assert "nothing to learn" in lines(tmp_path / "metrics.jsonl")[-2]["skipped"]
+    first = json.loads(gzip.decompress((tmp_path / "episodes" / "train-000001.jsonl.gz").read_bytes()).splitlines()[0])
+    assert int(first["task"]) >= 1_000_000  # evaluation has the seeds below
+
+
+def test_an_environment_that_always_fails_stops_the_run(tmp_path):
+    broken = ["env.id=tests.parts:Echo", "env.fault=reset"]
+    assert "no world" in fails("train", "--out", tmp_path, settings=[*FAST[1:], *broken], code=1)
+
+
+def test_the_alfworld_recipe_plays_the_real_games_in_either_wording(tmp_path, alfworld_games):
+    settings = [f"env.data_dir={alfworld_games / 'put'}", "env.dialect=move"]
+    train(tmp_path, *settings, recipe="alfworld")
+    assert {"split": "valid_unseen", "dialect": "move"}.items() <= summary(tmp_path)["final_env"].items()
+    assert summary(tmp_path)["trained_on"]["env"]["left_out"] == 0
+
+
+def test_the_smollm_recipe_with_a_small_model_in_its_place(tmp_path, pretrained):
+    assert train(tmp_path, f"model.name={pretrained}", "env.max_turns=2", recipe="household-smollm")["steps"] == 2
+    assert (tmp_path / "adapter" / "adapter_config.json").exists()
+
+
+def test_a_changed_or_damaged_run_is_refused_and_kept(finished, tmp_path):
+    out = shutil.copytree(finished, tmp_path / "run")
+    arguments, settings = ("train", "--out", out), [*FAST, "eval.every=2"]
+    assert "seed: 0 there, 1 now" in fails(*arguments, settings=[*settings, "seed=1"])
+    assert "is at step 2" in fails(*arguments, settings=[*settings, "train.steps=1"])
+    assert (out / "config.toml").read_text() == (finished / "config.toml").read_text()
+    (out / "checkpoints" / "train-000002" / "tensors.safetensors").write_bytes(b"junk")
+    assert "train-000002 is damaged" in fails(*arguments, settings=settings)
+    assert repeatable(out) == repeatable(finished)
+    shutil.rmtree(out / "checkpoints" / "train-000002")
+    turngym(*arguments, settings=settings)
+    assert repeatable(out) == repeatable(finished)
+
+
+def test_code_named_in_a_run_folder_runs_only_when_asked_for(finished, tmp_path):
+    out = shutil.copytree(finished, tmp_path / "run")
+    config = (out / "config.toml").read_text()
+    (out / "config.toml").write_text(config.replace('parser = ""', 'parser = "theirs.py:parse"'))
+    assert "--set agent.parser=theirs.py:parse" in fails("eval", "--agent", out)

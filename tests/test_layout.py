@@ -1,0 +1,31 @@
+import ast
+import importlib
+
+import pytest
+
+from tests.conftest import ROOT
+
+LAYERS = ["sandbox", "envs", "agents", "trainers", "cli"]
+PUBLIC = {
+    "sandbox": [],
+    "envs": ["TextEnv", "UnicodeText", "check"],
+    "agents": ["ModelAgent", "evaluate"],
+    "trainers": [],
+    "trainers.credit": ["advantages"],
+    "cli": ["main"],
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_run_one_way(layer):
+    above = tuple(f"turngym.{name}" for name in LAYERS[LAYERS.index(layer) + 1 :])
+    for path in (ROOT / layer).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                assert not any((prefix + alias.name).startswith(above) for alias in node.names), path
+
+
+@pytest.mark.parametrize("package", PUBLIC)
+def test_the_public_names(package):
+    assert importlib.import_module(f"turngym.{package}").__all__ == PUBLIC[package]
