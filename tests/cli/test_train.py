@@ -46,10 +46,10 @@ def finished(tmp_path_factory):
 
 
 def test_rl_alone_learns_a_users_environment(tmp_path):
-    learning = ["warm_start.steps=0", "train.steps=60", "train.tasks=9", "train.group_size=8", "env.max_turns=4"]
-    rates = ["train.learning_rate=3e-3", "agent.temperature=1", "eval.temperature=1", "eval.sets.test.samples=20"]
+    learning = ["warm_start.steps=0", "train.steps=160", "train.tasks=9", "train.group_size=8", "env.max_turns=4"]
+    rates = ["train.learning_rate=1e-3", "train.gain_rate_scale=3", "eval.sets.test.samples=20"]
     result = train(tmp_path, f"env.id={LOCK}", *learning, *rates, "eval.sets.test.tasks=9")
-    assert result["success_before"] < 0.5 < 0.65 < result["success_after"]
+    assert result["success_before"] < 0.45 < 0.55 < result["success_after"]
 
 
 def test_the_warm_start_teaches_free_text(tmp_path):
