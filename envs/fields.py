@@ -1,0 +1,131 @@
+"""One record of a data file: its fields by name, as text, lists or nested records."""
+
+import ast
+import json
+import re
+import warnings
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+# Decimal keeps a number as it was written: 3.10 is not 3.1 when it is an answer or a version.
+DECODER = json.JSONDecoder(parse_float=Decimal)
+QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+NUMPY_STRINGS = re.compile(rf"\[{QUOTED}(?:\s+{QUOTED})+\]")
+STRUCTURE = re.compile(r"""[\[{][\s\[{(]*['"“‘]""")  # noqa: RUF001
+
+
+@lru_cache(maxsize=1024)
+def fold(name: str) -> str:
+    """The same string for `golden_answers`, `Golden Answers` and `goldenAnswers`."""
+    return re.sub(r"(?<=\w)[\s_-]+", "", name.strip().casefold())
+
+
+@lru_cache(maxsize=1024)
+def _matches(keys: tuple[str, ...], names: tuple[str, ...]) -> list[list[str]]:
+    """For each of `names` that is there, the keys that spell it. Cached, since a file's records share their keys."""
+    found = [[name] if name in keys else [key for key in keys if fold(str(key)) == fold(name)] for name in names]
+    return [spellings for spellings in found if spellings]
+
+
+@dataclass(slots=True)
+class Record:
+    """Look-ups take alternative names, in order of preference, and ignore their case and word separators."""
+
+    fields: dict[str, Any]
+    path: Path
+    number: int
+    unit: str = "line"  # "row" in Parquet
+    item: int = 0  # counted from 1 in a JSON array, which is often one long line
+
+    @property
+    def place(self) -> str:
+        return f"{self.unit} {self.number}" + (f", item {self.item}" if self.item else "")
+
+    def error(self, cause: str) -> ValueError:
+        return ValueError(f"{self.path}, {self.place}: {cause}")
+
+    def missing(self, *names: str) -> ValueError:
+        if self.has(*names):
+            return self.error(f"{_matches(tuple(self.fields), names)[0][0]!r} is empty.")
+        found = ", ".join(repr(str(key)[:40]) for key in self.fields) or "none"
+        return self.error(f"no field named {' or '.join(map(repr, names))}. Its fields are: {found}.")
+
+    def has(self, *names: str) -> bool:
+        return bool(_matches(tuple(self.fields), names))
+
+    def get(self, *names: str) -> Any:
+        """The first value that is neither null nor the empty string, or None."""
+        if (value := self.fields.get(names[0])) is not None and value != "":
+            return value
+        for keys in _matches(tuple(self.fields), names):
+            if len(keys) > 1:
+                raise self.error(f"{keys[0]!r} and {keys[1]!r} name the same field; keep one.")
+            if (value := self.fields[keys[0]]) is not None and value != "":
+                return value
+        return None
+
+    def text(self, *names: str) -> str:
+        """A single value as text, unstripped; empty if there is none."""
+        return self.as_text(self.get(*names), names[0])
+
+    def texts(self, *names: str) -> list[str]:
+        """A list of stripped texts without the empty ones. A single value counts as a list of one."""
+        value = self.nested(*names)
+        values = value if isinstance(value, list | tuple) else [value]
+        return [text for value in values if (text := self.as_text(value, names[0]).strip())]
+
+    def nested(self, *names: str) -> Any:
+        """Like `get`, but a list or an object that was written out as text, as in a CSV cell, is parsed."""
+        value = self.get(*names)
+        if not isinstance(value, str) or not (text := value.strip()).startswith(("[", "{")):
+            return value
+        if (parsed := _parse(text)) is not None:
+            return parsed
+        if STRUCTURE.match(text):
+            raise self.error(f"{names[0]!r} starts like a list or an object, but is not JSON or Python: {text[:60]}")
+        return value  # brackets that belong to the text, as in "[untitled]"
+
+    def child(self, *names: str) -> "Record":
+        """An object inside this record; empty if there is none."""
+        value = self.nested(*names)
+        return self.with_fields(value if isinstance(value, dict) else {})
+
+    def with_fields(self, fields: dict[str, Any]) -> "Record":
+        return Record(fields, self.path, self.number, self.unit, self.item)
+
+    def as_text(self, value: Any, name: str) -> str:
+        if isinstance(value, str):
+            try:
+                value.encode()
+            except UnicodeEncodeError:  # JSON can spell half an emoji, which no index or tokenizer accepts
+                return re.sub("[\ud800-\udfff]", "\ufffd", value)
+            return value
+        if isinstance(value, list | tuple | dict):
+            raise self.error(f"{name!r} should be text or a number, not {str(value)[:60]}")
+        if isinstance(value, bytes):
+            try:
+                return value.decode()
+            except UnicodeDecodeError:
+                raise self.error(f"{name!r} holds bytes that are not UTF-8.") from None
+        if value is None or value != value:  # pandas writes NaN for a gap
+            return ""
+        if isinstance(value, float | Decimal):  # and turns the other whole numbers of that column into floats
+            return str(value).removesuffix(".0")
+        return str(value)
+
+
+def _parse(text: str) -> list[Any] | dict[str, Any] | None:
+    try:
+        value = DECODER.decode(text)
+    except (ValueError, RecursionError):
+        if NUMPY_STRINGS.fullmatch(text):  # NumPy prints ['a' 'b'], which Python would read as ['ab']
+            text = f"[{','.join(re.findall(QUOTED, text))}]"
+        try:
+            with warnings.catch_warnings(action="ignore"):  # about stray backslashes
+                value = ast.literal_eval(text)
+        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return None
+    return value if isinstance(value, list | dict) else None
