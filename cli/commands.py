@@ -24,7 +24,7 @@ ENV_HELP = "An id such as turngym/Household-v0, or module:Id or module:Class for
 
 @app.command()
 def train(
-    recipe: Annotated[str, Argument(help="household, alfworld, household-smollm, or a TOML file.")] = "household",
+    recipe: Annotated[str, Argument(help="A TOML file, or: household, alfworld, household-smollm, search.")] = "household",
     out: Annotated[Path | None, Option(help="The run folder.", show_default="runs/<recipe>")] = None,
     overrides: Overrides = None,
 ) -> None:
@@ -90,6 +90,20 @@ def play(
         from turngym.cli.play import play_episode
 
         play_episode(env, task, seed, overrides or [])
+
+
+@app.command()
+def index(
+    corpus: Annotated[Path, Argument(help="A file of passages.")],
+    out: Annotated[Path | None, Option(help="A folder for the index.", show_default="in the cache")] = None,
+    retriever: Annotated[str, Option(help="bm25 or dense.")] = "bm25",
+    encoder: Annotated[str | None, Option(help="The model for dense.", show_default="intfloat/e5-small-v2")] = None,
+) -> None:
+    """Index a corpus for turngym/Search-v0."""
+    with _plain_errors():
+        from turngym.cli.index import index_corpus
+
+        index_corpus(corpus, out, retriever, encoder)
 
 
 @data.command()

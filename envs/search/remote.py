@@ -1,0 +1,134 @@
+"""A client for Search-R1's retrieval server."""
+
+import hashlib
+import os
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+
+from turngym.envs.search.data import Passage
+from turngym.envs.search.ranking import check_count, encodable
+
+MAX_QUERY_CHARACTERS = 2000  # a query that the server chokes on would fail its whole batch
+_RETRIED = {408, 429, 500, 502, 503, 504}
+
+
+class ServerError(OSError):
+    """The server could not be reached, or its reply was not Search-R1's."""
+
+
+@dataclass(eq=False)
+class _Query:
+    text: str
+    k: int
+    outcome: list[Passage] | ServerError | None = None
+
+
+class Remote:
+    """One request is in flight at a time. The queries that arrive meanwhile go together in the next."""
+
+    def __init__(
+        self, url: str, timeout: float = 60.0, retries: int = 3, pause: float = 0.5, max_batch: int = 512
+    ) -> None:
+        try:
+            address = httpx.URL(url)
+        except httpx.InvalidURL as error:
+            raise ValueError(f"the retriever's URL is not valid: {error}") from None
+        if not address.host:
+            raise ValueError("the retriever's URL has no host. Write it like http://127.0.0.1:8000/retrieve")
+        self._url = address.copy_with(path="/retrieve") if address.path == "/" else address
+        self._name = f"the retrieval server at {self._url.copy_with(userinfo=b'', query=None)}"  # without secrets
+        self._timeout, self._retries, self._pause, self._max_batch = timeout, retries, pause, max_batch
+        self._lines: dict[int, _Line] = {}
+
+    def search(self, query: str, k: int) -> list[Passage]:
+        check_count(k)
+        mine = _Query(encodable(query).strip()[:MAX_QUERY_CHARACTERS], k)
+        if not mine.text:
+            return []
+        # A forked child must not use its parent's socket or wait for its parent's threads.
+        line = self._lines.get(os.getpid()) or self._lines.setdefault(os.getpid(), _Line(self._timeout))
+        with line.changed:
+            line.waiting.append(mine)
+            line.changed.wait_for(lambda: mine.outcome is not None or not line.busy)
+            sends = mine.outcome is None
+            if sends:
+                others = [other for other in line.waiting if other is not mine and other.k == k]
+                batch = [mine, *others[: self._max_batch - 1]]
+                line.busy = True
+        if sends:
+            self._send(line, batch)
+        if not isinstance(mine.outcome, list):
+            raise ServerError(str(mine.outcome))
+        return list(mine.outcome)
+
+    def _send(self, line: "_Line", batch: list[_Query]) -> None:
+        try:
+            texts = list(dict.fromkeys(query.text for query in batch))
+            found = dict(zip(texts, self._retrieve(line.client, texts, batch[0].k), strict=True))
+            for query in batch:
+                query.outcome = found[query.text]
+        except ServerError as error:
+            for query in batch:
+                query.outcome = error
+        finally:  # if this thread was interrupted, another takes over the rest of its batch
+            with line.changed:
+                line.waiting = [query for query in line.waiting if query.outcome is None and query is not batch[0]]
+                line.busy = False
+                line.changed.notify_all()
+
+    def _retrieve(self, client: httpx.Client, texts: list[str], k: int) -> list[list[Passage]]:
+        # Search-R1's server fails when it is not asked for scores.
+        response = self._post(client, {"queries": texts, "topk": k, "return_scores": True})
+        try:
+            results = response.json()["result"]
+            if not isinstance(results, list) or not all(isinstance(hits, list) for hits in results):
+                raise ValueError("its result is not a list of lists")
+            if len(results) != len(texts):
+                raise ValueError(f"it has {len(results)} results for {len(texts)} queries")
+            return [[_passage(hit) for hit in hits[:k]] for hits in results]
+        except (ValueError, KeyError, TypeError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise ServerError(f"{self._name} gave a malformed reply ({cause}): {response.text[:200]!r}") from None
+
+    def _post(self, client: httpx.Client, body: dict[str, Any]) -> httpx.Response:
+        for attempt in range(self._retries + 1):
+            if attempt:
+                time.sleep(self._pause * 2 ** (attempt - 1))
+            try:
+                response = client.post(self._url, json=body)
+            except httpx.RequestError as error:
+                cause = f"{type(error).__name__}: {error}"
+                continue
+            if response.is_success:
+                return response
+            cause = f"HTTP {response.status_code}: {response.text[:200]!r}"
+            if response.status_code not in _RETRIED:
+                raise ServerError(f"{self._name} answered {cause}")
+        raise ServerError(f"{self._name} failed {self._retries + 1} times. The last was {cause}")
+
+
+class _Line:
+    """One process's connection, and the queries that wait for it."""
+
+    def __init__(self, timeout: float) -> None:
+        self.client = httpx.Client(timeout=httpx.Timeout(timeout, connect=min(timeout, 5.0)))
+        self.changed = threading.Condition()
+        self.waiting: list[_Query] = []
+        self.busy = False
+
+
+def _passage(hit: Any) -> Passage:
+    document = hit.get("document", hit) if isinstance(hit, dict) else None
+    if not isinstance(document, dict) or not isinstance(contents := document["contents"], str):
+        raise ValueError("a document is not an object with text as its contents")
+    # Search-R1's BM25 server sends no ids.
+    id = document.get("id", hashlib.sha256(encodable(contents).encode()).hexdigest()[:16])
+    title, newline, text = contents.partition("\n")
+    if not newline:
+        return Passage(str(id), "", contents)
+    quoted = len(title) >= 2 and title[0] == title[-1] == '"'
+    return Passage(str(id), title[1:-1] if quoted else title, text, quoted)
