@@ -32,7 +32,7 @@ def read_records(path: str | PathLike[str], expect: Collection[str] = ()) -> Ite
             yield from _read_parquet(path, stream)
             return
         lines = read_lines(path, stream)
-        first, line = next(((number, line) for number, line in enumerate(lines, 1) if not line.isspace()), (0, ""))
+        first, line = next(((number, line) for number, line in enumerate(lines, 1) if line.strip()), (0, ""))
         start = line.strip()
         if not start:
             return
@@ -90,17 +90,23 @@ def _read_json(path: Path, lines: Iterator[str], number: int) -> Iterator[Record
                 if error.pos == len(text) and (more := "".join(islice(lines, 1000 + _newlines(text, at, len(text))))):
                     text, at = text[at:] + more, 0
                     continue
-                line = number + _newlines(text, at, error.pos)
-                cause = "the record is cut short" if error.pos == len(text) else error.msg.removesuffix(" at")
-                begun = f", in the record that starts on line {number}" if line > number else ""
-                raise ValueError(
-                    f"{path}, line {line}: invalid JSON: {cause} at column {error.colno}{begun}."
-                ) from None
+                raise _invalid_json(path, number, at, error) from None
             item += 1
             yield _json_record(value, path, number, item if in_array else 0)
             number, at = number + _newlines(text, at, end), end
     if in_array:
         raise ValueError(f"{path}, line {number}: the JSON array is not closed; the file may be cut short.")
+
+
+def _invalid_json(path: Path, number: int, start: int, error: json.JSONDecodeError) -> ValueError:
+    """For a record that begins at offset `start` of the text, on line `number`."""
+    rest = error.doc[error.pos : error.pos + 40]
+    if not rest:
+        return ValueError(f"{path}, line {number}: invalid JSON: the record is cut short.")
+    line = number + _newlines(error.doc, start, error.pos)
+    begun = f", in the record that starts on line {number}" if line > number else ""
+    cause = error.msg.removesuffix(" at")
+    return ValueError(f"{path}, line {line}: invalid JSON: {cause} at {rest.splitlines()[0] or rest[0]!r}{begun}.")
 
 
 def _newlines(text: str, start: int, end: int) -> int:

@@ -64,10 +64,10 @@ def read_lines(path: Path, stream: IO[bytes]) -> Iterator[str]:
     """Lines with their endings, without byte-order marks."""
     number = 0
     try:
-        # Not closed here: the caller owns the stream.
-        for line in io.TextIOWrapper(stream, _encoding(peek(stream, 4)), newline=""):
-            number += 1
-            yield line.lstrip("\ufeff")  # files joined with `cat` have marks further down too
+        with io.TextIOWrapper(stream, _encoding(peek(stream, 4)), newline="") as text:
+            for line in text:
+                number += 1
+                yield line.lstrip("\ufeff")  # files joined with `cat` have marks further down too
     except UnicodeDecodeError as error:
         # Text is decoded a block ahead of the lines handed out.
         number += len(re.findall("\r\n?|\n", error.object[: error.start].decode(error.encoding, "replace")))

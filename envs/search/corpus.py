@@ -23,9 +23,14 @@ def read_passages(path: str | PathLike[str]) -> Iterator[Passage]:
     records = chain([first], records)
     if first.has(*QUESTION) and (first.has(*ANSWERS) or not first.has("contents", *TEXT)):
         yield from _carried_passages(path, records)
-    else:
-        for position, record in enumerate(records):
-            yield _passage(record, position)
+        return
+    any_text = False
+    for position, record in enumerate(records):
+        passage = _passage(record, position)
+        any_text = any_text or bool(passage.text)
+        yield passage
+    if not any_text:
+        raise ValueError(f"{path}: the text of every passage is empty.")
 
 
 def _passage(record: Record, position: int) -> Passage:
