@@ -1,15 +1,15 @@
 """What the rollout engine asks of an agent, and the agents that need no model."""
 
+import asyncio
 import inspect
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from turngym.agents.environments import EnvHandle, Info
 from turngym.agents.policy import Sample
-from turngym.agents.settings import UsageError
-from turngym.agents.threads import Worker
+from turngym.agents.threads import Worker, within
 
 
 @dataclass(slots=True)
@@ -43,24 +43,15 @@ class OutOfTokens(Exception):
     """The next reply would not fit a token budget."""
 
 
-def admissible(info: Info, purpose: str) -> Sequence[str]:
-    commands: Sequence[str] | None = info.get("admissible")
-    if commands is None:
-        raise UsageError(f"{purpose} needs info['admissible'], which this environment does not give")
-    if not len(commands):
-        raise ValueError("info['admissible'] is empty, and the episode has not ended")
-    return commands
-
-
 class Expert:
-    """The environment's expert, which takes a random admissible command with probability `noise`."""
+    """The environment's expert, which takes a random action with probability `noise`."""
 
     def __init__(self, seat: Seat, noise: float) -> None:
         self._env, self._noise, self._random = seat.env, noise, random.Random(seat.seed)
 
     async def act(self, observation: str, info: Info) -> Reply:
         if self._random.random() < self._noise:
-            action = self._random.choice(admissible(info, "a random action (the random agent, or noise above 0)"))
+            action = await self._env.random_action(self._random, info)
         else:
             action = await self._env.expert_action()
         return Reply(action, action)
@@ -81,7 +72,7 @@ class OwnAgent:
         if self._worker:
             action = await self._worker.call(lambda: self._act(observation, info), self._timeout)
         else:
-            action = await self._act(observation, info)
+            action = await within(self._timeout, asyncio.ensure_future(self._act(observation, info)))
         if not isinstance(action, str):
             raise TypeError(f"{self._cls.__name__}.act must return text, got {type(action).__name__}")
         return Reply(action, action)

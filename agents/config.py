@@ -37,7 +37,7 @@ class AgentSettings(Settings):
     window: NonNegativeInt = 0
     keep_reasoning: bool = True
     template_args: dict[str, Any] = {}
-    stop: list[str] = ["</action>"]
+    stop: list[str] = []
     reply_tokens: PositiveInt = 256
     observation_tokens: NonNegativeInt = 0
     context_tokens: NonNegativeInt = 0

@@ -3,18 +3,19 @@
 import inspect
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+import random
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
-import turngym.envs
 from turngym.agents.config import EnvSettings
 from turngym.agents.imports import import_object, import_source
 from turngym.agents.settings import UsageError, suggest
 from turngym.agents.threads import Worker
+from turngym.envs import TextEnv
 
 T = TypeVar("T")
 Info = dict[str, Any]
@@ -35,7 +36,6 @@ class EnvMaker:
         creator: Any = self._spec.entry_point if self._spec else import_object(settings.id)
         self._creator: Any = load_env_creator(creator) if isinstance(creator, str) else creator
         self.parameters = inspect.signature(self._creator).parameters
-        self.blocking = bool(getattr(self._creator, "blocking", True))
         if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in self.parameters.values()):
             for key in settings.arguments.keys() - self.parameters.keys():
                 raise UsageError(f"{name} has no argument {key!r}. {suggest(key, ['id', *self.parameters])}")
@@ -56,28 +56,29 @@ class EnvMaker:
         values = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
         plain = {name: value for name, value in values.items() if isinstance(value, str | int | float)}
         given = {name: value for name, value in self.settings.arguments.items() if value is not None}
-        return EnvSettings.model_validate({"id": self.settings.id} | given | plain)
+        return EnvSettings.model_validate(given | plain | {"id": self.settings.id})
 
 
 class EnvHandle:
     """One environment, called from the event loop. A blocking one lives in a thread of its own."""
 
-    def __init__(self, make: EnvMaker, timeout: float) -> None:
+    def __init__(self, make: EnvMaker, blocking: bool, timeout: float) -> None:
         self.id = make.settings.id
         self.env: Any = None
         self._make, self._timeout = make, timeout
-        self._worker = Worker() if make.blocking else None
+        self._worker = Worker() if blocking else None
 
     @property
     def unwrapped(self) -> Any:
         return getattr(self.env, "unwrapped", self.env)
 
-    async def start(self) -> None:
-        if self.env is None:
-            self.env = await self._call(self._make)
+    @property
+    def action_tags(self) -> Sequence[str]:
+        return self.unwrapped.action_tags if isinstance(self.unwrapped, TextEnv) else TextEnv.action_tags
 
     async def reset(self, seed: int, task: Any) -> tuple[str, Info]:
-        await self.start()
+        if self.env is None:
+            self.env = await self._call(self._make)
         options = {} if task is None else {"options": {"task": task}}
         result = await self._call(lambda: self.env.reset(seed=seed, **options))
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
@@ -95,12 +96,20 @@ class EnvHandle:
 
     async def expert_action(self) -> str:
         try:
-            if hasattr(self.unwrapped, "expert_action"):
-                return str(await self._call(self.unwrapped.expert_action))
+            if expert := _attribute(self.env, "expert_action"):
+                return str(await self._call(expert))
         except NotImplementedError:
             pass
         remedy = "Add one, or do without: another agent to evaluate, warm_start.steps=0 to train."
         raise UsageError(f"{self.id} has no expert_action(). {remedy}")
+
+    async def random_action(self, rng: random.Random, info: Info) -> str:
+        try:
+            if "admissible" not in info and isinstance(self.unwrapped, TextEnv):
+                return str(await self._call(lambda: self.unwrapped.random_action(rng)))
+        except NotImplementedError:
+            pass
+        return rng.choice(admissible(info, "a random action (the random agent, or noise above 0)"))
 
     def close(self) -> Future[None] | None:
         def close() -> None:
@@ -125,10 +134,10 @@ class EnvPool:
         self._make, self._timeout = EnvMaker(settings), timeout
         first = self._make()  # a wrong argument is refused here, before any work
         env = getattr(first, "unwrapped", first)
-        tasks, facts = getattr(env, "tasks", None), getattr(env, "settings", None)
-        self.tasks: Sequence[Any] | None = tasks if tasks is None or isinstance(tasks, Sequence) else list(tasks)
-        self.facts: dict[str, Any] = facts if isinstance(env, turngym.envs.TextEnv) and facts else {}
+        self.tasks = _listed_tasks(first)
+        self.facts = env.settings if isinstance(env, TextEnv) else {}
         self.settings = self._make.resolve(self.facts)
+        self._blocking = _attribute(first, "blocking") is not False
         self._idle: list[EnvHandle] = []
         if hasattr(first, "close"):
             first.close()
@@ -136,7 +145,7 @@ class EnvPool:
             raise UsageError(f"{settings.id} has no tasks")
 
     def take(self) -> EnvHandle:
-        return self._idle.pop() if self._idle else EnvHandle(self._make, self._timeout)
+        return self._idle.pop() if self._idle else EnvHandle(self._make, self._blocking, self._timeout)
 
     def give_back(self, handle: EnvHandle) -> None:
         self._idle.append(handle)
@@ -147,9 +156,36 @@ class EnvPool:
         wait([future for future in closing if future], self._timeout)
 
 
+def admissible(info: Info, purpose: str) -> Sequence[str]:
+    commands: Sequence[str] | None = info.get("admissible")
+    if commands is None:
+        raise UsageError(f"{purpose} needs info['admissible'], which this environment does not give")
+    if not len(commands):
+        raise ValueError("info['admissible'] is empty, and the episode has not ended")
+    return commands
+
+
 def clean(text: str) -> str:
     """Without lone surrogates, which neither a tokenizer nor a JSON file can hold."""
     return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def _attribute(env: Any, name: str) -> Any:
+    """From the outermost wrapper that has it."""
+    while not hasattr(env, name) and isinstance(env, gym.Wrapper):
+        env = env.env
+    return getattr(env, name, None)
+
+
+def _listed_tasks(env: Any) -> Sequence[Any] | None:
+    """None unless it has `tasks` in our sense: a collection, and a reset that can be told which."""
+    tasks, reset = _attribute(env, "tasks"), inspect.signature(getattr(env, "unwrapped", env).reset)
+    takes_options = any(name == "options" or each.kind == each.VAR_KEYWORD for name, each in reset.parameters.items())
+    if not (isinstance(tasks, Collection) and takes_options):
+        return None
+    if isinstance(tasks, set | frozenset):
+        return sorted(tasks, key=str)
+    return tasks if isinstance(tasks, Sequence) else list(tasks)
 
 
 def _text(observation: object) -> str:

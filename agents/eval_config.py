@@ -1,5 +1,6 @@
 """From the words that name an environment and an agent to settings, and from settings to agents."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,7 +14,7 @@ from turngym.agents.model_agent import AgentParts, ModelAgent
 from turngym.agents.settings import Settings, UsageError, merge, suggest, validate
 from turngym.agents.storage import read_config, read_json
 
-TaskChoice = PositiveInt | Annotated[list[str], Field(min_length=1)] | None
+TaskChoice = PositiveInt | Annotated[list[str | int], Field(min_length=1)] | None
 
 
 class EvalConfig(Settings):
@@ -21,7 +22,6 @@ class EvalConfig(Settings):
     seed: int = 0
     tasks: TaskChoice = None
     samples: PositiveInt = 1
-    weights: str = ""  # which checkpoint a run folder held, so that one folder never mixes two
     env: EnvSettings = EnvSettings()
     model: ModelSettings = ModelSettings()
     agent: AgentSettings = AgentSettings()
@@ -29,12 +29,13 @@ class EvalConfig(Settings):
 
 
 def eval_config(
-    env: str | None, agent: str, tasks: int | Sequence[str] | None, samples: int, settings: Mapping[str, Any]
+    env: str | None, agent: str, tasks: int | Sequence[str | int] | None, samples: int, settings: Mapping[str, Any]
 ) -> EvalConfig:
-    for key in ("kind", "weights"):
-        if key in settings:
-            raise UsageError(f"{key!r} is not a setting: it follows from the agent")
+    if "kind" in settings:
+        raise UsageError("'kind' is not a setting: it follows from the agent")
     base = _describe_agent(agent, settings)
+    if base["kind"] != "model" and "model" in settings:
+        raise UsageError(f"the agent {agent} uses no model; to evaluate a model, name it as the agent")
     if env and env != base.get("env", {}).get("id"):
         base["env"] = {"id": env}
     elif not env and ":" in base.get("env", {}).get("id", ""):
@@ -42,6 +43,17 @@ def eval_config(
     if tasks is not None:
         base["tasks"] = tasks if isinstance(tasks, int | str) else [str(task) for task in tasks]
     return validate(EvalConfig, merge(base | {"samples": samples}, settings))
+
+
+def fingerprint(config: EvalConfig) -> str:
+    """Of the files behind the settings, so that one folder never mixes the episodes of two models or prompts."""
+    folder = Path(config.model.name)
+    files = sorted(path for path in folder.iterdir() if path.is_file()) if config.model.name and folder.is_dir() else []
+    digest = hashlib.sha256()
+    for path in (*files, *map(Path, filter(None, (config.agent.prompt, config.model.chat_template)))):
+        with path.expanduser().open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:16]
 
 
 def agent_factory(config: EvalConfig) -> MakeAgent:
@@ -102,7 +114,7 @@ def _describe_run(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
         agent["prompt"] = str(folder / "prompt.jinja")
     model = {"name": str(folder / "model"), "dtype": run["model"]["dtype"]}
     described = {"kind": "model", "model": model, "agent": agent, "rollout": run["rollout"], "seed": run["seed"]}
-    return described | {"weights": f"step {summary['steps']}", "env": summary["final_env"]}
+    return described | {"env": summary["final_env"]}
 
 
 def _table(settings: Mapping[str, Any], name: str) -> Mapping[str, Any]:

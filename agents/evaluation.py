@@ -10,7 +10,7 @@ from typing import Any
 from turngym.agents.agent import MakeAgent
 from turngym.agents.config import RolloutSettings
 from turngym.agents.environments import EnvPool
-from turngym.agents.eval_config import EvalConfig, agent_factory, eval_config
+from turngym.agents.eval_config import EvalConfig, agent_factory, eval_config, fingerprint
 from turngym.agents.progress import Progress
 from turngym.agents.records import Group, Stop
 from turngym.agents.rollout import Job, play_all
@@ -29,7 +29,7 @@ def evaluate(
     agent: str,
     out: str | os.PathLike[str] | None = None,
     *,
-    tasks: int | Sequence[str] | None = None,
+    tasks: int | Sequence[str | int] | None = None,
     samples: int = 1,
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
@@ -49,10 +49,14 @@ def run_evaluation(config: EvalConfig, out: Path | None, progress: Progress) -> 
         pool = stack.enter_context(closing(EnvPool(config.env, config.rollout.timeout)))
         jobs = evaluation_jobs(choose_tasks(pool, config.tasks), config.samples, config.seed)
         make_agent = agent_factory(config)
-        if out:
-            resolved = config.model_copy(update={"env": pool.settings}).model_dump(exclude_none=True)
-            stack.enter_context(claim_folder(out, "eval", resolved, _MAY_CHANGE))
         file = out / "episodes" / "episodes.jsonl" if out else None
+        if out and file:
+            resolved = config.model_copy(update={"env": pool.settings}).model_dump(exclude_none=True)
+            resolved["model_and_prompt_files"] = fingerprint(config)
+            has_results = file.exists() and file.stat().st_size > 0
+            stack.enter_context(claim_folder(out, "eval", resolved, _MAY_CHANGE if has_results else None))
+        if pool.settings.arguments.get("split") == "train" and "split" not in config.env.arguments:
+            progress.note("These are the training tasks. For held-out ones, name a split, such as --split test.")
         summary = score_jobs(jobs, make_agent, config.rollout, file, progress, "evaluate")
         summary |= {"env": pool.settings.model_dump() | pool.facts, "seconds": time.monotonic() - started}
         if out:
@@ -95,10 +99,10 @@ def score_jobs(
 
 
 def _keep_finished(file: Path) -> dict[tuple[str, int], Outcome]:
-    """Drop a torn last line and the errors, which are played again."""
+    """Drop a torn last line, errors and timeouts. They are played again, with the same seeds."""
     groups = list(read_groups(file)) if file.exists() else []
     if any(len(group.episodes) != 1 for group in groups):
         raise UsageError(f"{file} was not written by an evaluation, which has one episode a line")
-    groups = [group for group in groups if group.scored]
+    groups = [group for group in groups if group.episodes[0].stop not in (Stop.ERROR, Stop.TIMEOUT)]
     write_groups(file, groups)
     return {(group.task, group.episodes[0].sample): outcomes(group)[0] for group in groups}

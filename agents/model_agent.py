@@ -1,15 +1,16 @@
 """An agent that chats with a policy."""
 
 import re
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from jinja2 import Template, TemplateError
 
-from turngym.agents.agent import OutOfTokens, Reply, Seat, admissible
+from turngym.agents.agent import OutOfTokens, Reply, Seat
 from turngym.agents.chat import ChatFormat, Conversation, Message
 from turngym.agents.config import AgentSettings
-from turngym.agents.environments import Info
+from turngym.agents.environments import Info, admissible
 from turngym.agents.imports import import_object
 from turngym.agents.policy import Choice, Policy, Request, Sample
 from turngym.agents.prompts import compile_prompt, read_prompt
@@ -28,22 +29,24 @@ class AgentParts:
     cls: type["ModelAgent"]
     prompt_source: str
     prompt: Template
-    parser: Callable[[str], str]
+    parser: Callable[[str], str] | None
 
     @staticmethod
     def load(settings: AgentSettings) -> "AgentParts":
         cls = import_object(settings.cls) if settings.cls else ModelAgent
         if not (isinstance(cls, type) and issubclass(cls, ModelAgent)):
             raise UsageError(f"agent.cls: {settings.cls} must subclass turngym.agents.ModelAgent to use a model")
-        parser = import_object(settings.parser) if settings.parser else extract_action
-        if not callable(parser):
+        if cls.__init__ is not ModelAgent.__init__:
+            raise UsageError(f"agent.cls: {settings.cls} must set itself up in setup(self), and have no __init__")
+        parser = import_object(settings.parser) if settings.parser else None
+        if settings.parser and not callable(parser):
             raise UsageError(f"agent.parser: {settings.parser} must be a function from a reply to an action")
         source = read_prompt(settings.prompt)
         return AgentParts(settings, cls, source, compile_prompt(source, settings.prompt), parser)
 
 
 class ModelAgent:
-    """Plays one episode with a language model. Subclass it, and override `messages`, `parse` or `reply_for`.
+    """Plays one episode with a language model. Subclass it, and override `setup`, `messages`, `parse` or `reply_for`.
 
     `history` holds the episode so far as user and assistant messages, the newest observation last.
     """
@@ -51,11 +54,15 @@ class ModelAgent:
     def __init__(self, seat: Seat, parts: AgentParts, policy: Policy, chat: ChatFormat, max_context: int) -> None:
         self.history: list[Message] = []
         self._seed, self._parts, self._settings, self._chat = seat.seed, parts, parts.settings, chat
+        self._env = seat.env
         self._max_context = min(self._settings.context_tokens or max_context, max_context)
         self._conversation = Conversation(chat)
         self._first_observation = ""
         self._turn = self._sampled = 0
         self._session = policy.open(seat.key)
+
+    def setup(self) -> None:
+        """Called before the first turn, to set up any state of your own. The constructor is internal."""
 
     def messages(self) -> list[Message]:
         """What the model reads this turn. A window keeps the first observation, which states the task."""
@@ -64,13 +71,18 @@ class ModelAgent:
 
     def parse(self, reply: str) -> str:
         """The action in a free-text reply."""
-        return self._parts.parser(reply)
+        if self._parts.parser:
+            return self._parts.parser(reply)
+        # An environment with tags of its own reads them itself.
+        return extract_action(reply) if "action" in self._env.action_tags else strip_reasoning(reply).strip()
 
     def reply_for(self, action: str) -> str:
         """A free-text reply that `parse` reads as this action. The warm start imitates it."""
-        return f"<action>{action}</action>"
+        return f"<action>{action}</action>" if "action" in self._env.action_tags else action
 
     async def act(self, observation: str, info: Info) -> Reply:
+        if self._turn == 0:
+            self.setup()
         self.history.append({"role": "user", "content": self._prompt(observation, info)})
         context = self._conversation.context(self.messages())
         reply = await (self._choose(context, info) if self._settings.restricted else self._write(context))
@@ -94,6 +106,7 @@ class ModelAgent:
                 turn=self._turn,
                 admissible=admissible(info, "agent.show_admissible") if self._settings.show_admissible else [],
                 restricted=self._settings.restricted,
+                tags=self._env.action_tags,
                 info=info,
             )
         except TemplateError as error:
@@ -114,12 +127,17 @@ class ModelAgent:
             raise OutOfTokens
         # Some templates open the reasoning for the model.
         opened = "".join(_OPEN_THINK.findall(self._conversation.text[-32:]))
-        sample = await self._sample(context, room, lambda ids: self._finished(opened, ids), None)
+        stops = self._settings.stop or [f"</{tag}>" for tag in self._env.action_tags]
+        sample = await self._sample(context, room, lambda ids: self._finished(opened, stops, ids), None)
         text = opened + self._conversation.append(sample.ids)
-        action = self.parse(text)
-        if not isinstance(action, str):
-            raise TypeError(f"the reply parser must return text, got {type(action).__name__}")
-        return Reply(action, text, sample)
+        try:
+            action = self.parse(text)
+        except Exception as error:  # a malformed reply is the model's doing, and must not escape being scored
+            warnings.warn(
+                f"A reply that the parser cannot read ({type(error).__name__}) is an empty action.", stacklevel=1
+            )
+            action = ""
+        return Reply(str(action or ""), text, sample)
 
     def _room(self, context: list[int]) -> int:
         room, budget = self._max_context - len(context), self._settings.episode_tokens
@@ -133,9 +151,9 @@ class ModelAgent:
         self._sampled += len(sample.ids)
         return sample
 
-    def _finished(self, opened: str, ids: list[int]) -> bool:
+    def _finished(self, opened: str, stops: list[str], ids: list[int]) -> bool:
         if ids[-1] in self._chat.stop_text:
             return True
         # The whole reply is decoded only when its tail has a stop string, which takes at most a token a byte.
-        stops = [stop for stop in self._settings.stop if stop in self._chat.decode(ids[-len(stop.encode()) - 1 :])]
-        return any(stop in strip_reasoning(opened + self._chat.decode(ids)) for stop in stops)
+        tail = self._chat.decode(ids[-max(len(stop.encode()) for stop in stops) - 1 :])
+        return any(stop in strip_reasoning(opened + self._chat.decode(ids)) for stop in stops if stop in tail)

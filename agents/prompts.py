@@ -8,7 +8,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from turngym.agents.settings import UsageError, read_text, suggest
 
-VARIABLES = ("observation", "first_observation", "turn", "admissible", "restricted", "info")
+VARIABLES = ("observation", "first_observation", "turn", "admissible", "restricted", "tags", "info")
 
 
 def read_prompt(path: str) -> str:

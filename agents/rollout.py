@@ -86,6 +86,7 @@ class _Playthrough:
         return self.group
 
     async def play(self, env: EnvHandle, agent: Agent) -> Stop:
+        await asyncio.sleep(0)  # or an agent and an environment that never wait would be deaf to Ctrl-C
         self.observation, info = await env.reset(self.job.task.seed, self.job.task.id)
         self.started = True
         if info.get("task_type") is not None:

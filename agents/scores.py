@@ -52,13 +52,15 @@ def summarise(played: Sequence[Outcome]) -> dict[str, Any]:
     scored = [outcome for outcome in played if outcome.stop != Stop.ERROR]
     stops = Counter(outcome.stop for outcome in played)
     types = sorted({outcome.task_type for outcome in scored if outcome.task_type})
+    by_type = {name: _success([each for each in scored if each.task_type == name]) for name in types}
     return {
         **_success(scored),
         "episodes": len(played),
         "errors": stops[Stop.ERROR],
         "tasks": len({outcome.task for outcome in played}),
         "pass_at": pass_at(_tally(scored)),
-        "by_task_type": {name: _success([each for each in scored if each.task_type == name]) for name in types},
+        "by_task_type": by_type,
+        "task_type_average": _mean(scores["success_rate"] for scores in by_type.values()),
         "mean_reward": _mean(outcome.reward for outcome in scored),
         "mean_turns": _mean(outcome.turns for outcome in scored),
         "mean_invalid_turns": _mean(outcome.invalid_turns for outcome in scored),

@@ -19,8 +19,13 @@ from turngym.agents.settings import UsageError, flatten, read_text, read_toml
 
 
 @contextmanager
-def claim_folder(folder: Path, command: str, config: Mapping[str, Any], may_change: Collection[str]) -> Iterator[None]:
-    """Lock an output folder that is new, or that this command began with the same settings."""
+def claim_folder(
+    folder: Path, command: str, config: Mapping[str, Any], may_change: Collection[str] | None
+) -> Iterator[None]:
+    """Lock an output folder that is new, or that this command began with the same settings.
+
+    `may_change` names the settings that can differ. None is all of them, for a folder with no results to keep.
+    """
     file = folder / "config.toml"
     if folder.is_dir() and not file.exists() and {path.name for path in folder.iterdir()} - {".lock", ".config.toml"}:
         raise UsageError(f"{folder} has files in it and is not a turngym folder; choose another output folder")
@@ -36,7 +41,9 @@ def claim_folder(folder: Path, command: str, config: Mapping[str, Any], may_chan
         raise UsageError(f"another process is writing to {folder}") from None
     try:
         if file.exists():
-            _refuse_changes(folder, read_config(folder, command), config, may_change)
+            old = read_config(folder, command)
+            if may_change is not None:
+                _refuse_changes(folder, old, config, may_change)
         write_atomically(file, text.encode())
         yield
     finally:

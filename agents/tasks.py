@@ -34,10 +34,10 @@ def listed_task(pool: EnvPool, id: Any, *salt: int) -> Task:
     return Task(pool, id, derive_seed(str(id), *salt) % 2**31)
 
 
-def choose_tasks(pool: EnvPool, wanted: int | Sequence[str] | None) -> list[Task]:
+def choose_tasks(pool: EnvPool, wanted: int | Sequence[str | int] | None) -> list[Task]:
     """All tasks, a count of them, or those named. A count is a fixed shuffle's start, so a larger one extends it."""
     if wanted is not None and not isinstance(wanted, int):
-        return [_named_task(pool, name) for name in dict.fromkeys(wanted)]
+        return [_named_task(pool, name) for name in dict.fromkeys(map(str, wanted))]
     if pool.tasks is None:
         return [Task(pool, None, seed) for seed in range(wanted or DEFAULT_COUNT)]
     count = wanted or (len(pool.tasks) if len(pool.tasks) <= WHOLE_LIST else DEFAULT_COUNT)
@@ -58,8 +58,9 @@ def _named_task(pool: EnvPool, name: str) -> Task:
         if not name.isdecimal():
             raise UsageError(f"{pool.settings.id} lists no tasks, so a task id is a reset seed; got {name!r}")
         return Task(pool, None, int(name))
-    if name in pool.tasks:
-        return listed_task(pool, name)
+    id = int(name) if name.isdecimal() and isinstance(pool.tasks[0], int) else name
+    if id in pool.tasks:
+        return listed_task(pool, id)
     known = {str(id): id for id in pool.tasks[:WHOLE_LIST]}
     if name in known:
         return listed_task(pool, known[name])

@@ -30,14 +30,7 @@ class Worker:
         return future
 
     async def call(self, function: Callable[[], T], timeout: float) -> T:
-        future = asyncio.wrap_future(self.submit(function))
-        try:
-            done, _ = await asyncio.wait([future], timeout=timeout)
-        finally:
-            future.cancel()
-        if not done:
-            raise Hung(f"no answer in {timeout:g} s (rollout.timeout)")
-        return future.result()
+        return await within(timeout, asyncio.wrap_future(self.submit(function)))
 
     def close(self) -> None:
         self._calls.put(None)
@@ -52,6 +45,16 @@ class Worker:
                     future.set_exception(RuntimeError(repr(error)))
                 except Exception as error:
                     future.set_exception(error)
+
+
+async def within(timeout: float, future: asyncio.Future[T]) -> T:
+    try:
+        done, _ = await asyncio.wait([future], timeout=timeout)
+    finally:
+        future.cancel()
+    if not done:
+        raise Hung(f"no answer in {timeout:g} s (rollout.timeout)")
+    return future.result()
 
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -88,7 +88,7 @@ def show_evaluation(summary: Mapping[str, Any], out: Path | None) -> None:
         )
     say("Stops: " + ", ".join(f"{stop.replace('_', ' ')} {share:.1%}" for stop, share in summary["stops"].items()))
     if summary["first_error"]:
-        say(f"{summary['errors']} errors, left out of the figures. The first fault: {summary['first_error']}")
+        say(f"Errors are left out of the figures, and timeouts are losses. The first: {summary['first_error']}")
     if out:
         say(f"Results are in {out}: summary.json, episodes/")
 
@@ -97,6 +97,8 @@ def show_training(summary: Mapping[str, Any], out: Path) -> None:
     say(f"Success on the set {summary['final_set']!r}, with 95% intervals:")
     _show_table({"before RL": summary["before"], "after RL": summary["after"]})
     say(f"RL played {summary['episodes']} episodes ({summary['errors']} errors). In all: {summary['seconds']:.0f} s.")
+    if not summary["held_out"]:
+        say("That set has tasks that training draws too, so these figures are not held out.")
     say(f"Results are in {out}: summary.json, metrics.jsonl, episodes/, and the trained model in {out / 'model'}")
 
 
@@ -107,6 +109,10 @@ def _show_table(columns: Mapping[str, Mapping[str, Any]]) -> None:
         cells = [_rate(column["by_task_type"].get(name)) for column in columns.values()]
         table.add_row(_plain(name), str(scores["episodes"]), *cells)
     table.add_row("all", str(last["episodes"] - last["errors"]), *map(_rate, columns.values()), style="bold")
+    if len(last["by_task_type"]) > 1:
+        table.add_row(
+            "average of types", "", *(f"{column['task_type_average'] or 0:6.1%}" for column in columns.values())
+        )
     _console().print(table)
 
 

@@ -1,5 +1,6 @@
 """The base class: tasks, turn counting, rewards and forks, around a few hooks."""
 
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import deepcopy
@@ -8,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import gymnasium
 from gymnasium.error import ResetNeeded
 
-from turngym.envs.names import require_known
+from turngym.envs.names import require_count, require_known
 from turngym.envs.space import UnicodeText
 from turngym.envs.tags import extract_action
 
@@ -38,17 +39,19 @@ class TextEnv(gymnasium.Env[str, str], ABC):
         valid: bool = True
         success: bool = False
         failure: bool = False
+        reward: float | None = None  # by default 1.0 for success, else 0.0
 
     metadata = {"render_modes": ["ansi"], "render_fps": 1}
-    blocking: ClassVar[bool] = True
+    blocking: bool = True
     """Whether a step may wait on something, and so must run off the event loop."""
+    action_tags: ClassVar[Sequence[str]] = ("action",)
+    """The tags that hold an action. Sampling stops at their end. With others than the default, write `parse` too."""
 
     tasks: Sequence[str]
     world: Any
 
     def __init__(self, max_turns: int = 50, render_mode: str | None = None) -> None:
-        if isinstance(max_turns, bool) or not isinstance(max_turns, int) or max_turns < 1:
-            raise ValueError(f"max_turns must be a whole number of at least 1, not {max_turns!r}.")
+        require_count("max_turns", max_turns)
         if render_mode is not None:
             require_known("render_mode", render_mode, self.metadata["render_modes"])
         self.max_turns = max_turns
@@ -87,6 +90,14 @@ class TextEnv(gymnasium.Env[str, str], ABC):
         """A good action from the current state."""
         raise NotImplementedError(f"{type(self).__name__} has no expert.")
 
+    def random_action(self, rng: random.Random) -> str:
+        """A well-formed action, for the random agent and a noisy expert where actions cannot be listed."""
+        raise NotImplementedError(f"{type(self).__name__} has no random actions.")
+
+    def extra_info(self) -> dict[str, Any]:
+        """More keys for `info`."""
+        return {}
+
     def copy_world(self, world: Any) -> Any:
         """A copy that later actions on either side leave alone."""
         return deepcopy(world)
@@ -122,7 +133,7 @@ class TextEnv(gymnasium.Env[str, str], ABC):
             last, reward = last._replace(observation="The episode is over.", valid=False), 0.0
         else:
             last, turns = self.act(self.parse(action)), turns + 1
-            reward = float(last.success)
+            reward = float(last.success if last.reward is None else last.reward)
         self._progress = Progress(task, turns, last)
         terminated = bool(last.success or last.failure)
         truncated = not terminated and turns >= self.max_turns
@@ -152,6 +163,7 @@ class TextEnv(gymnasium.Env[str, str], ABC):
             "success": bool(progress.last.success),
             "valid": bool(progress.last.valid),
             "state": self.state(),
+            **self.extra_info(),
         }
         if (admissible := self.admissible()) is not None:
             info["admissible"] = list(admissible)

@@ -1,4 +1,4 @@
-"""Errors for mistyped names."""
+"""Errors for mistyped arguments."""
 
 from collections.abc import Collection
 from difflib import get_close_matches
@@ -14,3 +14,8 @@ def require_known(what: str, name: object, known: Collection[str]) -> None:
     if 1 < len(known) <= 10 or (len(known) == 1 and not nearest):
         message += f" Choose from: {', '.join(known)}."
     raise ValueError(message)
+
+
+def require_count(what: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+        raise ValueError(f"{what} must be a whole number of at least 1, not {value!r}.")

@@ -4,7 +4,16 @@ import difflib
 import re
 from typing import Any, Self
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from turngym.agents.config import AgentSettings, EnvSettings, ModelSettings, RolloutSettings
 from turngym.agents.eval_config import TaskChoice
@@ -13,7 +22,7 @@ from turngym.trainers.credit.methods import resolve_params
 
 
 class MixedEnv(EnvSettings):
-    weight: PositiveFloat = 1.0
+    mix_weight: PositiveFloat = 1.0
 
 
 class ScratchSettings(Settings):
@@ -113,6 +122,12 @@ class EvalSettings(Settings):
     final: str = "test"
     temperature: NonNegativeFloat = 1.0
     sets: dict[str, EvalSet] = {"test": EvalSet(split="test")}
+
+    @field_validator("sets", mode="before")
+    @classmethod
+    def _default_split(cls, sets: Any) -> Any:
+        has_test = isinstance(sets, dict) and isinstance(sets.get("test"), dict)
+        return sets | {"test": {"split": "test"} | sets["test"]} if has_test else sets
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,8 +1,8 @@
 """The expert's play, in the very tokens that the model would read and write."""
 
-from turngym.agents.agent import Expert, Reply, Seat, admissible
+from turngym.agents.agent import Expert, Reply, Seat
 from turngym.agents.chat import ChatFormat
-from turngym.agents.environments import Info
+from turngym.agents.environments import Info, admissible
 from turngym.agents.model_agent import AgentParts
 from turngym.agents.policy import ChoiceWalk, Request, Sample
 

@@ -3,12 +3,13 @@
 from contextlib import ExitStack, closing
 from typing import Any
 
-from turngym.agents.agent import Expert, Reply, admissible
+from turngym.agents.agent import Expert, Reply
 from turngym.agents.config import EnvSettings
-from turngym.agents.environments import EnvMaker, EnvPool, Info
+from turngym.agents.environments import EnvMaker, EnvPool, Info, admissible
 from turngym.agents.evaluation import evaluation_jobs
 from turngym.agents.rollout import Job, play_all
-from turngym.agents.tasks import choose_tasks
+from turngym.agents.settings import UsageError, validate
+from turngym.agents.tasks import Task, choose_tasks
 from turngym.trainers.config import EvalSet, MixedEnv, TrainConfig
 
 
@@ -18,14 +19,21 @@ class Environments:
     def __init__(self, config: TrainConfig, stack: ExitStack) -> None:
         self._config, self._stack = config, stack
         mixture = {"env": config.env} | config.mix
-        self.weights = {name: env.weight for name, env in mixture.items()}
-        self.training = {name: self._open(env.model_dump(exclude={"weight"})) for name, env in mixture.items()}
+        self.weights = {name: env.mix_weight for name, env in mixture.items()}
+        self.training = {name: self._open(env.model_dump(exclude={"mix_weight"})) for name, env in mixture.items()}
         self.evaluation = {name: self._open_set(chosen) for name, chosen in config.eval.sets.items()}
 
     def resolved_config(self) -> TrainConfig:
         pools = self.training.items()
-        mix = {name: MixedEnv(**pool.settings.model_dump(), weight=self.weights[name]) for name, pool in pools}
+        mix = {name: MixedEnv(**pool.settings.model_dump(), mix_weight=self.weights[name]) for name, pool in pools}
         return self._config.model_copy(update={"env": mix.pop("env"), "mix": mix})
+
+    def is_held_out(self, name: str) -> bool:
+        """False if a task of this set is one that training can draw."""
+        tasks = [job.task for job in self.evaluation[name][:100]]
+        pools = [pool for pool in self.training.values() if pool.settings.id == tasks[0].pool.settings.id]
+        # Ids alone do not tell: files and splits may each number their tasks from 0.
+        return not any(_same_task(task, pool) for task in tasks for pool in pools)
 
     def try_out(self) -> None:
         """Play one turn of each training environment, to see that it has what the settings ask of it."""
@@ -39,7 +47,7 @@ class Environments:
                     if getattr(config.agent, key):
                         admissible(info, f"agent.{key}=true")
                 if config.warm_start.steps and config.warm_start.noise:
-                    admissible(info, "warm_start.noise above 0")
+                    await self._env.random_action(self._random, info)
                 return Reply("", "")
 
         jobs = [Job(choose_tasks(pool, 1)[0], 0, 0) for pool in self.training.values()]
@@ -47,12 +55,30 @@ class Environments:
         play_all(jobs, lambda seat: Probe(seat, noise=0.0), one_turn, lambda index, group: None)
 
     def _open(self, settings: dict[str, Any]) -> EnvPool:
-        return self._stack.enter_context(closing(EnvPool(EnvSettings(**settings), self._config.rollout.timeout)))
+        pool = EnvPool(validate(EnvSettings, settings, "env."), self._config.rollout.timeout)
+        return self._stack.enter_context(closing(pool))
 
     def _open_set(self, chosen: EvalSet) -> list[Job]:
         main = self.training["env"].settings.model_dump()
         settings = (main if chosen.env.get("id", main["id"]) == main["id"] else {}) | chosen.env
-        # A recipe's splits must not stand in the way of an environment that has none.
-        if chosen.split and "split" in EnvMaker(EnvSettings(**settings)).parameters:
+        if chosen.split and _takes_split(settings, chosen.split):
             settings = settings | {"split": chosen.split} | chosen.env
         return evaluation_jobs(choose_tasks(self._open(settings), chosen.tasks), chosen.samples, self._config.seed)
+
+
+def _takes_split(settings: dict[str, Any], split: str) -> bool:
+    """A recipe's splits must not stand in the way of an environment that has none."""
+    if "split" in settings or "split" in EnvMaker(validate(EnvSettings, settings, "env.")).parameters:
+        return True
+    try:  # it may pass on **kwargs
+        EnvPool(validate(EnvSettings, settings | {"split": split}), timeout=1).close()
+    except UsageError:
+        return False
+    return True
+
+
+def _same_task(task: Task, pool: EnvPool) -> bool:
+    if pool.tasks is None or task.id not in pool.tasks:
+        return False
+    ours, theirs = task.pool.settings.arguments, pool.settings.arguments
+    return ours == theirs or (theirs.get("split") == "all" and ours | {"split": "all"} == theirs)

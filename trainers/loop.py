@@ -16,27 +16,17 @@ from turngym.agents.model_agent import AgentParts
 from turngym.agents.progress import Progress
 from turngym.agents.records import FORMAT
 from turngym.agents.seeds import derive_seed
-from turngym.agents.settings import UsageError
-from turngym.agents.storage import claim_folder, write_atomically, write_groups, write_json
+from turngym.agents.storage import write_groups, write_json
 from turngym.trainers import checkpoints
 from turngym.trainers.collect import collect
 from turngym.trainers.config import TrainConfig
 from turngym.trainers.demonstrations import Demonstrator
 from turngym.trainers.environments import Environments
+from turngym.trainers.folder import claim_run_folder
 from turngym.trainers.learner import Learner
 from turngym.trainers.models import add_lora, export, scratch_model
 from turngym.trainers.source import TaskSource
 from turngym.trainers.steps import imitate, reinforce
-
-# A rerun may go on for longer, or on other hardware. Any other change would make it a different run.
-_MAY_CHANGE = (
-    "train.steps",
-    "model.device",
-    "rollout.concurrency",
-    "rollout.timeout",
-    "eval.every",
-    *(f"{phase}.{key}" for phase in ("warm_start", "train") for key in ("micro_batch_tokens", "checkpoint_every")),
-)
 
 
 def run_training(config: TrainConfig, out: Path, progress: Progress) -> dict[str, Any]:
@@ -49,12 +39,7 @@ def run_training(config: TrainConfig, out: Path, progress: Progress) -> dict[str
         choose_device(config.model.device)
         envs.try_out()
         loaded = load_model(config.model, config.agent) if config.model.name else None
-        checkpoint = checkpoints.latest(out / "checkpoints")
-        if checkpoint and (done := checkpoints.read_state(checkpoint).steps) > config.train.steps:
-            raise UsageError(f"{out} is at step {done}, so train.steps cannot be {config.train.steps}")
-        stack.enter_context(claim_folder(out, "train", config.model_dump(exclude_none=True), _MAY_CHANGE))
-        if config.agent.prompt:
-            write_atomically(out / "prompt.jinja", parts.prompt_source.encode())
+        stack.enter_context(claim_run_folder(out, config))
         loaded = loaded or scratch_model(config, envs, parts, out / "base")
         return Run(config, out, envs, parts, loaded, progress, started).finish()
 
@@ -109,6 +94,7 @@ class Run:
             "updates": state.updates,
             "trained_on": {name: state.source[name] | pool.facts for name, pool in self.envs.training.items()},
             "final_set": config.eval.final,
+            "held_out": self.envs.is_held_out(config.eval.final),
             "final_env": self.envs.evaluation[config.eval.final][0].task.pool.settings.model_dump(),
             "before": before,
             "after": after,
@@ -188,6 +174,8 @@ class Run:
     def log(self, phase: str, step: int, metrics: dict[str, Any]) -> None:
         if metrics.get("skipped"):
             self.progress.note(f"Step {step}: an update was skipped, because {metrics['skipped']}")
+        if metrics.get("stops", {}).get("token_limit") == 1:
+            self.progress.note(f"Step {step}: every episode ran out of agent.context_tokens or agent.episode_tokens")
         if metrics.get("errors"):
             self.progress.note(f"Step {step}: {metrics['errors']} episodes ended in errors; {metrics['first_error']}")
         line = {"format": FORMAT, "phase": phase, "step": step, "seconds": time.monotonic() - self.started} | metrics

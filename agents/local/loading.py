@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils.logging import disable_progress_bar
 
@@ -38,7 +39,7 @@ def load_model(settings: ModelSettings, agent: AgentSettings) -> LoadedModel:
         tokenizer = AutoTokenizer.from_pretrained(settings.name, trust_remote_code=False)
         dtype = getattr(torch, settings.dtype)
         model: Any = AutoModelForCausalLM.from_pretrained(settings.name, dtype=dtype, trust_remote_code=False)
-    except (OSError, ValueError) as error:
+    except (OSError, SafetensorError, ValueError) as error:
         raise UsageError(f"cannot load the model {settings.name!r}: {error}") from None
     if settings.chat_template:
         tokenizer.chat_template = read_text(Path(settings.chat_template))

@@ -1,9 +1,12 @@
+import asyncio
 import json
 
+import gymnasium as gym
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.parts import Echo
 from turngym.agents import evaluate
 from turngym.agents.scores import interval, pass_at
 from turngym.agents.settings import UsageError
@@ -114,3 +117,32 @@ def test_the_interval_holds_the_rate(tally):
     low, high = interval(tally)
     assert 0 <= low <= sum(wins for wins, _ in tally) / sum(n for _, n in tally) <= high <= 1
     assert low < high
+
+
+class Slow:
+    async def act(self, observation, info):
+        await asyncio.sleep(0.2)
+        return "win"
+
+
+def test_a_slow_agent_times_out_and_a_longer_limit_plays_it_again(tmp_path):
+    for timeout, stop in ((0.05, "timeout"), (30, "success")):
+        settings = {"rollout": {"timeout": timeout}}
+        summary = evaluate("tests.parts:Echo", f"{__name__}:Slow", tmp_path, tasks=2, settings=settings)
+        assert summary["stops"][stop] == 1
+
+
+class Coached(gym.Wrapper):
+    tasks = range(20_000)
+
+    def __init__(self):
+        super().__init__(Echo())
+
+    def expert_action(self):
+        return "win"
+
+
+def test_a_wrapper_can_add_an_expert_and_numbered_tasks():
+    assert evaluate(f"{__name__}:Coached", "expert", tasks=[15_000, "3"])["success_rate"] == 1
+    with pytest.raises(UsageError, match="no task '20000'"):
+        evaluate(f"{__name__}:Coached", "expert", tasks=[20_000])

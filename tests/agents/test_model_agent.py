@@ -117,3 +117,21 @@ def test_the_react_example_shows_its_examples_and_reads_its_own_format():
     group, prompts = run([reply + END], cls=f"{ROOT / 'examples' / 'react.py'}:ReAct")
     assert prompts[0].count("Thought:") > 2
     assert group.episodes[0].stop == Stop.SUCCESS
+
+
+def test_sampling_stops_at_the_environments_own_tags():
+    reply = "<think>hm</think><search>x</search><information>invented</information><answer>y</answer>"
+    group, prompts = run([reply], env={"id": "turngym/Search-v0", "max_turns": 2})
+    assert [turn.action for turn in group.turns] == ["<search>x</search>"] * 2
+    assert "invented" not in prompts[1]
+    assert "<action>" not in prompts[0]
+
+
+def strict_parser(reply):
+    return reply.split("Action:")[1]
+
+
+def test_a_reply_that_breaks_the_parser_is_scored_and_not_dropped():
+    with pytest.warns(UserWarning, match="IndexError"):
+        group, _ = run([f"nonsense{END}"], parser=f"{__name__}:strict_parser")
+    assert (group.episodes[0].stop, len(group.turns)) == (Stop.TURN_LIMIT, 3)

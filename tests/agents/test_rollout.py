@@ -1,4 +1,5 @@
 import asyncio
+import signal
 from collections import Counter
 
 import pytest
@@ -73,3 +74,17 @@ def test_rollouts_run_where_an_event_loop_already_does():
         return play(saying("win"))
 
     assert asyncio.run(notebook())[0].episodes[0].stop == Stop.SUCCESS
+
+
+def test_ctrl_c_stops_episodes_that_never_wait():
+    started = []
+
+    def interrupted(seat):
+        started.append(seat)
+        if len(started) == 5:
+            signal.raise_signal(signal.SIGINT)
+        return Expert(seat, 0.0)
+
+    with pytest.raises(KeyboardInterrupt):
+        play(interrupted, {"id": "turngym/Household-v0"}, tasks=200, concurrency=2)
+    assert len(started) < 10

@@ -2,6 +2,7 @@ import gzip
 import json
 import shutil
 
+import gymnasium as gym
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -144,7 +145,7 @@ def test_training_and_resuming_on_cuda(tmp_path, pretrained, settings):
 
 
 def test_a_mixture_follows_its_weights_and_never_mixes_a_group(tmp_path):
-    mixture = [f"mix.lock.id={LOCK}", "mix.lock.weight=3", "train.tasks=60", "train.group_size=2", "train.steps=1"]
+    mixture = [f"mix.lock.id={LOCK}", "mix.lock.mix_weight=3", "train.tasks=60", "train.group_size=2", "train.steps=1"]
     result = train(tmp_path, *mixture, f"eval.sets.valid.env.id={LOCK}", "eval.every=1")
     groups = list(read_groups(tmp_path / "episodes" / "train-000001.jsonl.gz"))
     assert 36 < sum(group.env == LOCK for group in groups) == result["trained_on"]["lock"]["tasks"] < 54
@@ -161,6 +162,35 @@ def test_a_bare_environment_trains_and_a_step_without_signal_is_reported(tmp_pat
     assert "nothing to learn" in lines(tmp_path / "metrics.jsonl")[-2]["skipped"]
     first = json.loads(gzip.decompress((tmp_path / "episodes" / "train-000001.jsonl.gz").read_bytes()).splitlines()[0])
     assert int(first["task"]) >= 1_000_000  # evaluation has the seeds below
+
+
+def wrapped(**arguments):
+    return gym.Wrapper(gym.make("turngym/Household-v0", **arguments))
+
+
+def test_the_final_set_is_held_out_or_the_run_says_that_it_is_not(tmp_path):
+    result = train(tmp_path / "a", f"env.id={__name__}:wrapped")
+    assert (result["held_out"], result["final_env"]["split"]) == (True, "test")
+    assert "not held out" in turngym("train", "--out", tmp_path / "b", settings=[*FAST, f"env.id={LOCK}"])
+
+
+def test_a_folder_without_results_takes_a_corrected_setting(tmp_path):
+    assert "lora.modules" in fails(
+        "train", "--out", tmp_path, settings=[*FAST, "lora.rank=2", "lora.modules=['qproj']"]
+    )
+    assert train(tmp_path, "lora.rank=2", "lora.modules=['q_proj']")["steps"] == 2
+
+
+def test_an_edited_prompt_or_other_weights_cannot_continue_a_folder(tmp_path):
+    prompt, run = tmp_path / "prompt.jinja", tmp_path / "run"
+    prompt.write_text("One {{ observation }}")
+    train(run, f"agent.prompt={prompt}")
+    turngym("eval", "--agent", run, "--tasks", 2, "--out", tmp_path / "eval")
+    shutil.copy(run / "base" / "model.safetensors", run / "model")
+    assert "model_and_prompt_files" in fails("eval", "--agent", run, "--tasks", 2, "--out", tmp_path / "eval")
+    prompt.write_text("Two {{ observation }}")
+    assert "has changed" in fails("train", "--out", run, settings=[*FAST, f"agent.prompt={prompt}", "train.steps=3"])
+    assert (run / "prompt.jinja").read_text().startswith("One")
 
 
 def test_an_environment_that_always_fails_stops_the_run(tmp_path):
@@ -199,3 +229,9 @@ def test_code_named_in_a_run_folder_runs_only_when_asked_for(finished, tmp_path)
     config = (out / "config.toml").read_text()
     (out / "config.toml").write_text(config.replace('parser = ""', 'parser = "theirs.py:parse"'))
     assert "--set agent.parser=theirs.py:parse" in fails("eval", "--agent", out)
+
+
+def test_the_search_recipe(tmp_path):
+    assert train(tmp_path, recipe="search")["final_env"]["split"] == "test"
+    (group, _) = read_groups(tmp_path / "episodes" / "train-000001.jsonl.gz")
+    assert group.turns[0].tokens.allowed is None  # free text

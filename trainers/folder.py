@@ -1,0 +1,41 @@
+"""Start a run folder, or make sure that a rerun continues the same run."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from turngym.agents.settings import UsageError, read_text
+from turngym.agents.storage import claim_folder, write_atomically
+from turngym.trainers import checkpoints
+from turngym.trainers.config import TrainConfig
+
+# A rerun may go on for longer, or on other hardware. Any other change would make it a different run.
+_MAY_CHANGE = (
+    "train.steps",
+    "model.device",
+    "rollout.concurrency",
+    "rollout.timeout",
+    "eval.every",
+    *(f"{phase}.{key}" for phase in ("warm_start", "train") for key in ("micro_batch_tokens", "checkpoint_every")),
+)
+
+
+@contextmanager
+def claim_run_folder(out: Path, config: TrainConfig) -> Iterator[None]:
+    named = {"prompt.jinja": config.agent.prompt, "chat_template.jinja": config.model.chat_template}
+    templates = {out / copy: (path, read_text(Path(path))) for copy, path in named.items() if path}
+    if checkpoint := checkpoints.latest(out / "checkpoints"):
+        if (done := checkpoints.read_state(checkpoint).steps) > config.train.steps:
+            raise UsageError(f"{out} is at step {done}, so train.steps cannot be {config.train.steps}")
+        for copy, (path, text) in templates.items():
+            if copy.exists() and read_text(copy) != text:
+                raise UsageError(f"{path} has changed since this run began; restore it from {copy}, or start a new run")
+    elif (out / "model").exists():
+        raise UsageError(f"{out} has a trained model and no checkpoint to go on from; choose another output folder")
+    with claim_folder(out, "train", config.model_dump(exclude_none=True), _MAY_CHANGE if checkpoint else None):
+        if not checkpoint and not config.model.name:
+            shutil.rmtree(out / "base", ignore_errors=True)  # built for the settings of an attempt that got nowhere
+        for copy, (_, text) in templates.items():
+            write_atomically(copy, text.encode())
+        yield
