@@ -1,0 +1,180 @@
+"""Answer a question by searching."""
+
+import os
+import random
+import re
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from turngym.envs.base import TextEnv
+from turngym.envs.names import require_count, require_known
+from turngym.envs.search import encyclopedia, protocol
+from turngym.envs.search.data import Passage, Question
+from turngym.envs.search.questions import read_questions
+from turngym.envs.search.retrievers import Retriever, memory_index, open_retriever
+from turngym.envs.tags import strip_reasoning
+
+INSTRUCTIONS = (
+    "Answer the question below. To look something up, write <search>your query</search>, and passages come back "
+    "between <information> and </information>. You may search several times, and think between <think> and </think>. "
+    "When you know, give the answer alone, in a few words, as <answer>your answer</answer>.\n\nQuestion:"
+)
+INVALID = "That was neither a search nor an answer. Write <search>your query</search> or <answer>your answer</answer>."
+REWARDS = {"em": protocol.exact_match, "f1": protocol.token_f1}
+SPLITS = ("train", "valid", "test", "all")
+_NAME = re.compile(r"\b[A-Z]\w+(?: [A-Z]\w+)+")
+
+File = str | os.PathLike[str] | None
+
+
+class Research(NamedTuple):
+    question: Question
+    queries: frozenset[str] = frozenset()
+    seen: frozenset[str] = frozenset()  # passage ids
+    found: frozenset[str] = frozenset()  # titles of the evidence
+    latest: tuple[Passage, ...] = ()  # of this turn
+    answered: bool = False
+
+
+class Search(TextEnv):
+    action_tags = protocol.TAGS
+    world: Research
+
+    def __init__(
+        self,
+        questions: File = None,
+        corpus: File = None,
+        *,
+        split: str | None = None,
+        retriever: str = "bm25",
+        index: File = None,
+        encoder: str | None = None,
+        top_k: int = 3,
+        passage_chars: int = 2000,
+        reward: str = "em",
+        max_turns: int = 6,
+        render_mode: str | None = None,
+    ) -> None:
+        super().__init__(max_turns, render_mode)
+        self.split = split or ("train" if questions is None else "all")
+        require_known("split", self.split, SPLITS)
+        require_known("reward", reward, REWARDS)
+        require_count("top_k", top_k)
+        require_count("passage_chars", passage_chars)
+        self._top_k, self._passage_chars, self._reward = top_k, passage_chars, REWARDS[reward]
+        if questions is None:
+            if corpus or index or encoder or retriever != "bm25":
+                raise ValueError("A corpus, an index or a retriever of your own needs questions= as well.")
+            self._questions, self.tasks = _generated_questions(self.split)
+            self._retriever = _generated_index()
+            self.blocking = False
+            return
+        path = Path(questions).expanduser().resolve()
+        status = path.stat()
+        self._questions, self.tasks = _file_questions(path, self.split, (status.st_mtime_ns, status.st_size))
+        if corpus is None and retriever in ("bm25", "dense") and (index is None or Path(index).is_file()):
+            corpus = path  # it may carry its own passages
+        self._retriever = open_retriever(retriever, corpus, index, encoder)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | {"split": self.split}
+
+    def check_task(self, task: str) -> None:
+        require_known("task", task, self._questions)
+
+    def start(self, task: str) -> str:
+        self.world = Research(self._questions[task])
+        return f"{INSTRUCTIONS} {self.world.question.text}"
+
+    def parse(self, reply: str) -> str:
+        return strip_reasoning(reply)
+
+    def act(self, action: str) -> TextEnv.Outcome:
+        world = self.world
+        match protocol.read_action(action):
+            case ("search", query):
+                passages = tuple(self._retriever.search(query, self._top_k))
+                titles = {passage.title.casefold() for passage in passages}
+                found = world.found.union(title for title in world.question.evidence if title.casefold() in titles)
+                seen = world.seen.union(passage.id for passage in passages)
+                self.world = Research(world.question, world.queries | {query}, seen, found, passages)
+                return self.Outcome(protocol.show_passages(passages, self._passage_chars))
+            case ("answer", answer):
+                self.world = world._replace(latest=(), answered=True)
+                right = bool(protocol.exact_match(answer, world.question.answers))
+                reward = self._reward(answer, world.question.answers)
+                return self.Outcome("", success=right, failure=not right, reward=reward)
+        self.world = world._replace(latest=())
+        return self.Outcome(INVALID, valid=False)
+
+    def state(self) -> str:
+        world = self.world
+        # Where the evidence is marked, other passages do not bear on the task, so searches that differ in them merge.
+        facts = (world.question.id, sorted(world.found if world.question.evidence else world.seen), world.answered)
+        return blake2b(ascii(facts).encode(), digest_size=8).hexdigest()
+
+    def task_type(self) -> str:
+        return self.world.question.source or self.world.question.kind or "default"
+
+    def extra_info(self) -> dict[str, Any]:
+        world = self.world
+        info: dict[str, Any] = {"retrieved": [passage.id for passage in world.latest]}
+        if world.question.evidence:
+            info["evidence_found"] = len(world.found) / len(set(world.question.evidence))
+        return info
+
+    def expert_action(self) -> str:
+        """Search for each piece of evidence that is still missing, and keep a turn for the answer."""
+        turns_left, world = self.max_turns - self._started().turns, self.world
+        wanted = [title for title in world.question.evidence or [world.question.text] if title not in world.found]
+        query = next((query for query in map(str.strip, wanted) if query not in world.queries), None)
+        if query is None or turns_left <= 1:
+            return f"<answer>{world.question.answers[0]}</answer>"
+        return f"<search>{query}</search>"
+
+    def random_action(self, rng: random.Random) -> str:
+        """Search for, or answer with, a name from the latest passages, or else from the question."""
+        question = self.world.question.text
+        text = " . ".join(f"{passage.title} . {passage.text}" for passage in self.world.latest) or question
+        tag = rng.choice(protocol.TAGS)
+        return f"<{tag}>{rng.choice(_NAME.findall(text) or question.split() or [''])}</{tag}>"
+
+    def copy_world(self, world: Research) -> Research:
+        return world
+
+
+Listing = tuple[dict[str, Question], Sequence[str]]
+
+
+def _listing(questions: Sequence[Question]) -> Listing:
+    return {question.id: question for question in questions}, tuple(question.id for question in questions)
+
+
+@cache
+def _generated_questions(split: str) -> Listing:
+    _, splits = encyclopedia.generate()
+    return _listing([question for name in splits if split in (name, "all") for question in splits[name]])
+
+
+@cache
+def _generated_index() -> Retriever:
+    return memory_index(encyclopedia.generate()[0])
+
+
+@lru_cache(8)
+def _file_questions(path: Path, split: str, version: tuple[int, int]) -> Listing:
+    """Shared by all instances. `version` makes a changed file be read again."""
+    questions = [question for question in read_questions(path) if split in ("all", _split_of(question))]
+    if not questions:
+        raise ValueError(f"{path} has no question in the split {split!r}; split='all' takes the whole file.")
+    return _listing(questions)
+
+
+def _split_of(question: Question) -> str:
+    """By its text, so that a question that is there twice cannot be on both sides."""
+    tenth = int.from_bytes(blake2b(ascii(question.text).encode(), digest_size=8).digest()) % 10
+    return {0: "test", 1: "valid"}.get(tenth, "train")
