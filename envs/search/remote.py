@@ -130,5 +130,6 @@ def _passage(hit: Any) -> Passage:
     title, newline, text = contents.partition("\n")
     if not newline:
         return Passage(str(id), "", contents)
+    title = title.strip()
     quoted = len(title) >= 2 and title[0] == title[-1] == '"'
     return Passage(str(id), title[1:-1] if quoted else title, text, quoted)
