@@ -184,8 +184,8 @@ def _build(corpus: Path, folder: Path, kind: str, encoder: str | None, sha256: s
             sizes={file.name: file.stat().st_size for file in sorted(data.glob("[!.]*"))},
         )
         (data / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
-        for file in data.glob("[!.]*"):
-            shutil.copymode(data / MANIFEST, file)  # tantivy's meta.json is private whatever the umask
+        for file in data.iterdir():
+            shutil.copymode(data / MANIFEST, file)  # tantivy makes some files private, whatever the umask
             with file.open("rb+") as written:
                 os.fsync(written.fileno())
         (data / MANIFEST).replace(folder / MANIFEST)
