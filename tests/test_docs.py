@@ -1,0 +1,30 @@
+import re
+
+import pytest
+
+from tests.conftest import ROOT
+from turngym.cli.recipe import load_recipe
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/agents.md", "docs/credit.md", "docs/environments.md"])
+def test_python_snippets_run(page):
+    assert blocks(page, "python")
+    for block in blocks(page, "python"):
+        exec(block, {})
+
+
+def test_the_example_recipe_loads(tmp_path):
+    (tmp_path / "recipe.toml").write_text(*blocks("docs/training.md", "toml"))
+    assert load_recipe(str(tmp_path / "recipe.toml")).mix["large"].arguments == {"size": "full"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
