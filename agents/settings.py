@@ -46,6 +46,8 @@ def read_text(path: Path) -> str:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+    if not text.strip():
+        raise UsageError(f"{path} is empty")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import tomli_w
 from filelock import FileLock, Timeout
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from turngym.agents.records import FORMAT, Group
 from turngym.agents.settings import UsageError, flatten, read_text, read_toml
@@ -116,21 +116,24 @@ def write_groups(path: Path, groups: Iterable[Group]) -> None:
 
 def read_groups(path: Path) -> Iterator[Group]:
     """The groups of a .jsonl or .jsonl.gz file. A last line that a kill cut short is left out."""
-    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+    opener = gzip.open if path.suffix == ".gz" else open
+    with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:  # a kill can cut a character in two
         for number, line in enumerate(file, 1):
             if not line.strip():
                 continue
             try:
                 record = json.loads(line)
             except ValueError as error:
-                if not line.endswith(b"\n"):
+                if not line.endswith("\n"):
                     return
                 raise UsageError(f"{path}, line {number} is damaged: {error}") from None
             check_format(record.get("format") if isinstance(record, dict) else None, f"{path}, line {number}")
             try:
                 yield _group_adapter().validate_python(record)
-            except ValueError as error:
-                raise UsageError(f"{path}, line {number} is not a group of episodes: {error}") from None
+            except ValidationError as error:
+                problem = error.errors()[0]
+                field = ".".join(map(str, problem["loc"]))
+                raise UsageError(f"{path}, line {number} is damaged at {field}: {problem['msg']}") from None
 
 
 @cache

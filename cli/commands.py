@@ -24,7 +24,7 @@ ENV_HELP = "An id such as turngym/Household-v0, or module:Id or module:Class for
 
 @app.command()
 def train(
-    recipe: Annotated[str, Argument(help="A TOML file, or: household, alfworld, household-smollm, search.")] = "household",
+    recipe: Annotated[str, Argument(help="household, alfworld, household-smollm, search, or a file.")] = "household",
     out: Annotated[Path | None, Option(help="The run folder.", show_default="runs/<recipe>")] = None,
     overrides: Overrides = None,
 ) -> None:

@@ -20,7 +20,9 @@ LOG_SECONDS = 15  # between lines of progress, where there is no terminal to red
 
 
 def say(text: str, error: bool = False) -> None:
-    print(_plain(text), file=sys.stderr if error else sys.stdout, flush=True)
+    stream = sys.stderr if error else sys.stdout
+    encoding = stream.encoding or "utf-8"
+    print(_plain(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 class LiveProgress(Progress):

@@ -48,3 +48,9 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    """No test touches the user's own cache of indexes."""
+    monkeypatch.setenv("TURNGYM_CACHE", str(tmp_path / "cache"))

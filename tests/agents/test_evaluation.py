@@ -63,6 +63,7 @@ def test_a_rerun_plays_only_what_is_missing_torn_or_an_error(tmp_path, monkeypat
     file = tmp_path / "episodes" / "episodes.jsonl"
     file.write_bytes(file.read_bytes()[:-20])
     assert (run(12)["episodes"], Winner.played) == (12, 1)
+    file.write_bytes(file.read_bytes().replace(b"\n", b"\r"))
     assert (run(5)["episodes"], Winner.played) == (5, 0)
     assert sorted(int(group.task) for group in read_groups(file)) == list(range(12))
 

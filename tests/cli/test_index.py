@@ -1,7 +1,7 @@
 import pytest
 
 from tests.cli.running import fails, turngym
-from tests.envs.search.corpora import cache, ids, write_corpus  # noqa: F401
+from tests.envs.search.corpora import ids, write_corpus
 from turngym.envs.search.indexes import read_manifest
 from turngym.envs.search.retrievers import open_retriever
 

@@ -73,7 +73,12 @@ def test_a_recipe_as_windows_saves_it(tmp_path, encoding):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"seed = ", "not valid TOML"), (b"# caf\xe9", "not UTF-8"), (b'extends = "r.toml"', "extends itself")],
+    [
+        (b"", "empty"),
+        (b"seed = ", "not valid TOML"),
+        (b"# caf\xe9", "not UTF-8"),
+        (b'extends = "r.toml"', "extends itself"),
+    ],
 )
 def test_a_broken_recipe_is_named(tmp_path, content, message):
     (tmp_path / "r.toml").write_bytes(content)

@@ -3,8 +3,6 @@
 import json
 import multiprocessing
 
-import pytest
-
 from turngym.envs.search.data import Passage
 
 PASSAGES = [
@@ -14,12 +12,6 @@ PASSAGES = [
     Passage("zurich", "Zürich", "The largest city of Switzerland lies on a lake.", True),
 ]
 ODD_QUERIES = ['"lava', "title:lava", "[lava TO *]", "lava AND nothing", "-lava", "(lava^", "lava\x00\ud800", "lava\\"]
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("TURNGYM_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
 
 
 def document(passage):

@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 from tests.conftest import missing
-from tests.envs.search.corpora import ODD_QUERIES, PASSAGES, cache, document, ids, in_fork, write_corpus  # noqa: F401
+from tests.envs.search.corpora import ODD_QUERIES, PASSAGES, document, ids, in_fork, write_corpus
 from turngym.envs.search import dense
 from turngym.envs.search.indexes import DEFAULT_ENCODER, build_index, read_manifest
 from turngym.envs.search.retrievers import open_retriever

@@ -21,11 +21,6 @@ CORPUS = [
 QUESTION = {"id": "q", "question": "Where does Red Lake's water end?", "golden_answers": ["Port Grey", "Grey"]}
 
 
-@pytest.fixture(autouse=True)
-def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("TURNGYM_CACHE", str(tmp_path / "cache"))
-
-
 @pytest.fixture
 def files(tmp_path):
     def write(questions=(QUESTION,)):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.envs.search.corpora import PASSAGES, cache, ids, write_corpus  # noqa: F401
+from tests.envs.search.corpora import PASSAGES, ids, write_corpus
 from turngym.envs.search import indexes, retrievers
 from turngym.envs.search.data import Passage
 from turngym.envs.search.indexes import MANIFEST, build_index, cache_folder, read_manifest

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.envs.search.corpora import ODD_QUERIES, PASSAGES, cache, ids, in_fork, write_corpus  # noqa: F401
+from tests.envs.search.corpora import ODD_QUERIES, PASSAGES, ids, in_fork, write_corpus
 from turngym.envs.search import bm25, retrievers
 from turngym.envs.search.data import Passage
 from turngym.envs.search.questions import read_questions
