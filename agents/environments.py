@@ -137,6 +137,8 @@ class EnvPool:
         self.tasks = _listed_tasks(first)
         self.facts = env.settings if isinstance(env, TextEnv) else {}
         self.settings = self._make.resolve(self.facts)
+        # What no argument says, such as how many games a folder had. A rerun must find the same.
+        self.data = {name: value for name, value in self.facts.items() if name not in self._make.parameters}
         self._blocking = _attribute(first, "blocking") is not False
         self._idle: list[EnvHandle] = []
         if hasattr(first, "close"):

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -52,7 +53,7 @@ def run_evaluation(config: EvalConfig, out: Path | None, progress: Progress) -> 
         file = out / "episodes" / "episodes.jsonl" if out else None
         if out and file:
             resolved = config.model_copy(update={"env": pool.settings}).model_dump(exclude_none=True)
-            resolved["model_and_prompt_files"] = fingerprint(config)
+            resolved["data"] = {"env": pool.data, "model_and_prompt_files": fingerprint(config)}
             has_results = file.exists() and file.stat().st_size > 0
             stack.enter_context(claim_folder(out, "eval", resolved, _MAY_CHANGE if has_results else None))
         if pool.settings.arguments.get("split") == "train" and "split" not in config.env.arguments:
@@ -81,17 +82,17 @@ def score_jobs(
     kept = _keep_finished(file) if file else {}
     played = {key: kept[key] for key in keys if key in kept}
     missing = [job for job, key in zip(jobs, keys, strict=True) if key not in played]
-    wins = sum(outcome.stop == Stop.SUCCESS for outcome in played.values())
+    stops = Counter(outcome.stop for outcome in played.values())
 
     with (file or Path(os.devnull)).open("ab") as stream:
 
         def finished(_: int, group: Group) -> None:
-            nonlocal wins
             stream.write(group_line(group))
             stream.flush()
             (played[group.task, group.episodes[0].sample],) = outcomes(group)
-            wins += group.episodes[0].stop == Stop.SUCCESS
-            progress.update(phase, len(played), len(jobs), {"success_rate": wins / len(played)})
+            stops[group.episodes[0].stop] += 1
+            rate = stops[Stop.SUCCESS] / max(len(played) - stops[Stop.ERROR], 1)
+            progress.update(phase, len(played), len(jobs), {"success_rate": rate, "errors": stops[Stop.ERROR]})
 
         progress.update(phase, len(played), len(jobs))
         play_all(missing, make_agent, rollout, finished)

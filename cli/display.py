@@ -15,7 +15,12 @@ from rich.table import Table
 from turngym.agents.progress import Progress
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_FIGURES = {"success_rate": "success {:.0%}", "mean_turns": "turns {:.1f}", "loss": "loss {:.3f}"}
+_FIGURES = {
+    "success_rate": "success {:.0%}",
+    "mean_turns": "turns {:.1f}",
+    "loss": "loss {:.3f}",
+    "errors": "errors {}",
+}
 LOG_SECONDS = 15  # between lines of progress, where there is no terminal to redraw
 
 
@@ -54,7 +59,7 @@ class LiveProgress(Progress):
 
     def update(self, phase: str, done: int, total: int, figures: Mapping[str, Any] | None = None) -> None:
         known = figures or {}
-        text = ", ".join(form.format(known[key]) for key, form in _FIGURES.items() if known.get(key) is not None)
+        text = ", ".join(form.format(known[key]) for key, form in _FIGURES.items() if _worth_showing(key, known))
         if phase not in self._phases:
             self._phases[phase] = self._bars.add_task(phase, total=total, figures="")
         if done == 0:
@@ -116,6 +121,10 @@ def _show_table(columns: Mapping[str, Mapping[str, Any]]) -> None:
             "average of types", "", *(f"{column['task_type_average'] or 0:6.1%}" for column in columns.values())
         )
     _console().print(table)
+
+
+def _worth_showing(key: str, figures: Mapping[str, Any]) -> bool:
+    return bool(figures.get(key)) if key == "errors" else figures.get(key) is not None
 
 
 def _rate(scores: Mapping[str, Any] | None) -> str:

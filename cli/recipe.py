@@ -25,6 +25,7 @@ def _read(name: str, folder: Path, chain: list[Path]) -> dict[str, Any]:
     recipe = read_toml(path)
     if recipe.pop("command", None):  # a run's config.toml is a recipe too
         check_format(recipe.pop("format", None), path)
+        recipe.pop("data", None)
     base = recipe.pop("extends", None)
     return _apply(_read(str(base), path.parent, [*chain, path.resolve()]), recipe) if base else recipe
 

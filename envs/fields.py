@@ -39,6 +39,7 @@ class Record:
     number: int
     unit: str = "line"  # "row" in Parquet
     item: int = 0  # counted from 1 in a JSON array, which is often one long line
+    typed: bool = True  # False in CSV, which can only write a list as text
 
     @property
     def place(self) -> str:
@@ -82,6 +83,8 @@ class Record:
         value = self.get(*names)
         if not isinstance(value, str) or not (text := value.strip()).startswith(("[", "{")):
             return value
+        if self.typed and text != "[]" and not STRUCTURE.match(text):  # "[0, 1]" in JSON is an answer, not two
+            return value
         if (parsed := _parse(text)) is not None:
             return parsed
         if STRUCTURE.match(text):
@@ -94,7 +97,7 @@ class Record:
         return self.with_fields(value if isinstance(value, dict) else {})
 
     def with_fields(self, fields: dict[str, Any]) -> "Record":
-        return Record(fields, self.path, self.number, self.unit, self.item)
+        return Record(fields, self.path, self.number, self.unit, self.item, self.typed)
 
     def as_text(self, value: Any, name: str) -> str:
         if isinstance(value, str):

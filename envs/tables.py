@@ -29,6 +29,13 @@ def read_table(path: Path, lines: Iterator[str], first: int, expect: Collection[
         if name and folded.count(fold(name)) > 1:
             raise ValueError(f"{path}, line {number}: two columns are named {name!r}; keep one.")
 
+    for index, line in enumerate(head[:skipped]):
+        if len(names) > 1 and sum(bool(cell.strip()) for cell in line.split(separator)) >= len(names):
+            raise ValueError(
+                f"{path}, line {first + index}: this looks like a record, but it is above line {number}, which "
+                "looks like the header. Put the header first."
+            )
+
     for number, row in rows:
         if row == header or not any(map(str.strip, row)):  # files joined with `cat` repeat the header
             continue
@@ -37,7 +44,18 @@ def read_table(path: Path, lines: Iterator[str], first: int, expect: Collection[
                 f"{path}, line {number}: {len(row)} cells, but the header names {len(names)}. "
                 f"Every row needs all its cells, with double quotes around any that holds {separator!r} or a newline."
             )
-        yield Record(dict(zip(names, row, strict=False)), path, number)
+        if separator == "\t" and len(names) > 1 and _swallowed_rows(row):
+            raise ValueError(
+                f"{path}, line {number}: a double quote here joins several lines that each look like a whole row. "
+                "Put the cell in double quotes, and double those inside it."
+            )
+        yield Record(dict(zip(names, row, strict=False)), path, number, typed=False)
+
+
+def _swallowed_rows(row: list[str]) -> bool:
+    """In unquoted TSV, a cell that starts with a quote runs on to one that ends with a quote."""
+    text = "\t".join(row)
+    return "\n" in text and all(line.count("\t") == len(row) - 1 for line in text.split("\n"))
 
 
 def _find_header(head: list[str], expect: Collection[str]) -> tuple[int, str]:

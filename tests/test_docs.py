@@ -19,7 +19,9 @@ def test_python_snippets_run(page):
         exec(block, {})
 
 
-def test_the_example_recipe_loads(tmp_path):
+def test_the_example_recipes_load(tmp_path):
+    (tmp_path / "recipe.toml").write_text(*blocks("docs/search.md", "toml"))
+    assert load_recipe(str(tmp_path / "recipe.toml")).eval.sets["test"].env == {"questions": "test.parquet"}
     (tmp_path / "recipe.toml").write_text(*blocks("docs/training.md", "toml"))
     assert load_recipe(str(tmp_path / "recipe.toml")).mix["large"].arguments == {"size": "full"}
 

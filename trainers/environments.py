@@ -28,11 +28,14 @@ class Environments:
         mix = {name: MixedEnv(**pool.settings.model_dump(), mix_weight=self.weights[name]) for name, pool in pools}
         return self._config.model_copy(update={"env": mix.pop("env"), "mix": mix})
 
+    def data(self) -> dict[str, Any]:
+        sets = {name: jobs[0].task.pool.data for name, jobs in self.evaluation.items()}
+        return {"train": {name: pool.data for name, pool in self.training.items()}, "eval": sets}
+
     def is_held_out(self, name: str) -> bool:
         """False if a task of this set is one that training can draw."""
         tasks = [job.task for job in self.evaluation[name][:100]]
         pools = [pool for pool in self.training.values() if pool.settings.id == tasks[0].pool.settings.id]
-        # Ids alone do not tell: files and splits may each number their tasks from 0.
         return not any(_same_task(task, pool) for task in tasks for pool in pools)
 
     def try_out(self) -> None:
@@ -80,5 +83,8 @@ def _takes_split(settings: dict[str, Any], split: str) -> bool:
 def _same_task(task: Task, pool: EnvPool) -> bool:
     if pool.tasks is None or task.id not in pool.tasks:
         return False
-    ours, theirs = task.pool.settings.arguments, pool.settings.arguments
-    return ours == theirs or (theirs.get("split") == "all" and ours | {"split": "all"} == theirs)
+    # Ids alone do not tell: files and splits may each number their tasks from 0.
+    splits = {each.settings.arguments.get("split") for each in (task.pool, pool)}
+    if task.pool.data != pool.data or (len(splits) > 1 and "all" not in splits):
+        return False
+    return bool(pool.data) or "all" in splits or task.pool.settings == pool.settings

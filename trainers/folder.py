@@ -1,9 +1,10 @@
 """Start a run folder, or make sure that a rerun continues the same run."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from turngym.agents.settings import UsageError, read_text
 from turngym.agents.storage import claim_folder, write_atomically
@@ -22,7 +23,7 @@ _MAY_CHANGE = (
 
 
 @contextmanager
-def claim_run_folder(out: Path, config: TrainConfig) -> Iterator[None]:
+def claim_run_folder(out: Path, config: TrainConfig, data: Mapping[str, Any]) -> Iterator[None]:
     named = {"prompt.jinja": config.agent.prompt, "chat_template.jinja": config.model.chat_template}
     templates = {out / copy: (path, read_text(Path(path))) for copy, path in named.items() if path}
     if checkpoint := checkpoints.latest(out / "checkpoints"):
@@ -33,7 +34,8 @@ def claim_run_folder(out: Path, config: TrainConfig) -> Iterator[None]:
                 raise UsageError(f"{path} has changed since this run began; restore it from {copy}, or start a new run")
     elif (out / "model").exists():
         raise UsageError(f"{out} has a trained model and no checkpoint to go on from; choose another output folder")
-    with claim_folder(out, "train", config.model_dump(exclude_none=True), _MAY_CHANGE if checkpoint else None):
+    resolved = config.model_dump(exclude_none=True) | {"data": data}
+    with claim_folder(out, "train", resolved, _MAY_CHANGE if checkpoint else None):
         if not checkpoint and not config.model.name:
             shutil.rmtree(out / "base", ignore_errors=True)  # built for the settings of an attempt that got nowhere
         for copy, (_, text) in templates.items():

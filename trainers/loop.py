@@ -39,7 +39,7 @@ def run_training(config: TrainConfig, out: Path, progress: Progress) -> dict[str
         choose_device(config.model.device)
         envs.try_out()
         loaded = load_model(config.model, config.agent) if config.model.name else None
-        stack.enter_context(claim_run_folder(out, config))
+        stack.enter_context(claim_run_folder(out, config, envs.data()))
         loaded = loaded or scratch_model(config, envs, parts, out / "base")
         return Run(config, out, envs, parts, loaded, progress, started).finish()
 

@@ -14,7 +14,7 @@ from turngym.envs.names import require_count, require_known
 from turngym.envs.search import encyclopedia, protocol
 from turngym.envs.search.data import Passage, Question
 from turngym.envs.search.questions import read_questions
-from turngym.envs.search.retrievers import Retriever, memory_index, open_retriever
+from turngym.envs.search.retrievers import Retriever, fingerprint, memory_index, open_retriever
 from turngym.envs.tags import strip_reasoning
 
 INSTRUCTIONS = (
@@ -52,6 +52,7 @@ class Search(TextEnv):
         retriever: str = "bm25",
         index: File = None,
         encoder: str | None = None,
+        retriever_timeout: float = 60.0,
         top_k: int = 3,
         passage_chars: int = 2000,
         reward: str = "em",
@@ -65,6 +66,15 @@ class Search(TextEnv):
         require_count("top_k", top_k)
         require_count("passage_chars", passage_chars)
         self._top_k, self._passage_chars, self._reward = top_k, passage_chars, REWARDS[reward]
+        if (
+            isinstance(retriever_timeout, bool)
+            or not isinstance(retriever_timeout, int | float)
+            or retriever_timeout <= 0
+        ):
+            raise ValueError(f"retriever_timeout must be a number of seconds, not {retriever_timeout!r}.")
+        if re.search("[@?]", str(retriever)):
+            raise ValueError("Runs record the retriever's URL, so it may hold no secret: set TURNGYM_RETRIEVER_KEY.")
+        self._fingerprints: dict[str, str] = {}
         if questions is None:
             if corpus or index or encoder or retriever != "bm25":
                 raise ValueError("A corpus, an index or a retriever of your own needs questions= as well.")
@@ -75,13 +85,17 @@ class Search(TextEnv):
         path = Path(questions).expanduser().resolve()
         status = path.stat()
         self._questions, self.tasks = _file_questions(path, self.split, (status.st_mtime_ns, status.st_size))
-        if corpus is None and retriever in ("bm25", "dense") and (index is None or Path(index).is_file()):
+        if corpus is None and retriever in ("bm25", "dense") and (index is None or Path(index).expanduser().is_file()):
             corpus = path  # it may carry its own passages
-        self._retriever = open_retriever(retriever, corpus, index, encoder)
+        self._retriever = open_retriever(retriever, corpus, index, encoder, retriever_timeout)
+        # A faiss file is too large to hash, and its corpus stands for it. A server's corpus is not ours to read.
+        passages = index if index and Path(index).expanduser().is_dir() else corpus
+        files = {"questions_sha256": path, "passages_sha256": passages if retriever in ("bm25", "dense") else None}
+        self._fingerprints = {name: fingerprint(file) for name, file in files.items() if file}
 
     @property
     def settings(self) -> dict[str, Any]:
-        return super().settings | {"split": self.split}
+        return super().settings | {"split": self.split} | self._fingerprints
 
     def check_task(self, task: str) -> None:
         require_known("task", task, self._questions)
@@ -91,7 +105,9 @@ class Search(TextEnv):
         return f"{INSTRUCTIONS} {self.world.question.text}"
 
     def parse(self, reply: str) -> str:
-        return strip_reasoning(reply)
+        # A stray </think> after a query must not hide the query and so let invented text act.
+        before, end, _ = reply.partition("</search>")
+        return strip_reasoning(reply if "<think>" in before else before + end)
 
     def act(self, action: str) -> TextEnv.Outcome:
         world = self.world

@@ -44,14 +44,20 @@ def read_questions(path: str | PathLike[str]) -> list[Question]:
 
 
 def _answers(record: Record) -> tuple[str, ...]:
-    if isinstance(record.nested(*ANSWERS), dict):
-        inner = record.child(*ANSWERS)
-        answers = inner.texts("text", "value") + inner.texts("aliases")  # SQuAD, TriviaQA
+    given = record.nested(*ANSWERS)
+    items = given if isinstance(given, list) else [given]
+    if items and all(isinstance(item, dict) for item in items):  # SQuAD, TriviaQA
+        inners = map(record.with_fields, items)
+        answers = [text for inner in inners for text in inner.texts("text", "value") + inner.texts("aliases")]
     else:
         answers = record.texts(*ANSWERS)
     answers = answers or record.child("reward_model").child("ground_truth").texts("target")
     if not answers:
         raise record.missing(*ANSWERS[:3])
+    if record.nested("choices") and all(answer.isdecimal() for answer in answers):
+        raise record.error(
+            "its answer is a position in 'choices'. Put the choices in the question, and answer in words."
+        )
     return tuple(dict.fromkeys(answers + record.texts("answer_aliases", "aliases")))
 
 

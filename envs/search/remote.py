@@ -115,7 +115,9 @@ class _Line:
     """One process's connection, and the queries that wait for it."""
 
     def __init__(self, timeout: float) -> None:
-        self.client = httpx.Client(timeout=httpx.Timeout(timeout, connect=min(timeout, 5.0)))
+        key = os.environ.get("TURNGYM_RETRIEVER_KEY")
+        headers = {"Authorization": f"Bearer {key.strip()}"} if key else {}
+        self.client = httpx.Client(headers=headers, timeout=httpx.Timeout(timeout, connect=min(timeout, 5.0)))
         self.changed = threading.Condition()
         self.waiting: list[_Query] = []
         self.busy = False

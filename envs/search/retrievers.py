@@ -11,7 +11,7 @@ from turngym.envs.search.data import Passage
 from turngym.envs.search.ranking import Retriever
 from turngym.envs.search.store import PassageStore
 
-__all__ = ["Retriever", "memory_index", "open_retriever"]
+__all__ = ["Retriever", "fingerprint", "memory_index", "open_retriever"]
 
 _opened: dict[tuple[object, ...], tuple[list[list[int] | None], Retriever]] = {}
 _lock = threading.Lock()
@@ -22,16 +22,23 @@ def open_retriever(
     corpus: str | os.PathLike[str] | None = None,
     index: str | os.PathLike[str] | None = None,
     encoder: str | None = None,
+    timeout: float = 60.0,
 ) -> Retriever:
     """`retriever` is "bm25", "dense" or a server's URL. `index` is a folder from `turngym index`, or a faiss file."""
     corpus_path, index_path = (Path(path).expanduser().absolute() if path else None for path in (corpus, index))
     encoder = indexes.encoder_name(os.fspath(encoder)) if encoder else None
-    key = (retriever, corpus_path, index_path, encoder)
+    key = (retriever, corpus_path, index_path, encoder, timeout)
     with _lock:
         stamps = [_stamp(corpus_path), _stamp(index_path)]
         if key not in _opened or _opened[key][0] != stamps:
-            _opened[key] = stamps, _open(retriever, corpus_path, index_path, encoder)
+            _opened[key] = stamps, _open(retriever, corpus_path, index_path, encoder, timeout)
         return _opened[key][1]
+
+
+def fingerprint(path: str | os.PathLike[str]) -> str:
+    """Tells one content of a file, or of an index folder, from another."""
+    path = Path(path).expanduser().absolute()
+    return (indexes.read_manifest(path).sha256 if path.is_dir() else indexes.digest(path))[:16]
 
 
 def memory_index(passages: Iterable[Passage]) -> Retriever:
@@ -39,13 +46,13 @@ def memory_index(passages: Iterable[Passage]) -> Retriever:
     return BM25(write_bm25(passages, None))
 
 
-def _open(retriever: str, corpus: Path | None, index: Path | None, encoder: str | None) -> Retriever:
+def _open(retriever: str, corpus: Path | None, index: Path | None, encoder: str | None, timeout: float) -> Retriever:
     if isinstance(retriever, str) and retriever.lower().startswith(("http://", "https://")):
         if index or encoder:
             raise ValueError("a retrieval server has its own index and encoder: leave out `index` and `encoder`")
         from turngym.envs.search.remote import Remote
 
-        return Remote(retriever)
+        return Remote(retriever, timeout)
     if retriever not in ("bm25", "dense"):
         raise ValueError(f"the retriever must be 'bm25', 'dense' or a server's http(s) URL, not {retriever!r}")
     if encoder and retriever != "dense":

@@ -235,3 +235,11 @@ def test_the_search_recipe(tmp_path):
     assert train(tmp_path, recipe="search")["final_env"]["split"] == "test"
     (group, _) = read_groups(tmp_path / "episodes" / "train-000001.jsonl.gz")
     assert group.turns[0].tokens.allowed is None  # free text
+
+
+@pytest.mark.parametrize(("split", "held_out"), [("test", True), ("all", False)])
+def test_search_on_a_users_file_knows_what_is_held_out(tmp_path, split, held_out):
+    (tmp_path / "q.csv").write_text("question,answer\n" + "".join(f"Why {n}?,{n}\n" for n in range(60)))
+    (tmp_path / "c.csv").write_text("title,text\nWhy,Because\n")
+    files = [f"env.questions={tmp_path / 'q.csv'}", f"env.corpus={tmp_path / 'c.csv'}"]
+    assert train(tmp_path / "run", *files, f"eval.sets.test.split={split}", recipe="search")["held_out"] == held_out

@@ -117,7 +117,7 @@ def test_indented_records_longer_than_a_read(write):
     "text",
     [
         "sep=;\nid;text\n1;a\n2;b\n",
-        "Text\nexported on Monday, by Ann\n,\nid,text\n1,a\n,\n2,b\n",
+        "Text\nexported on Monday,\n,\nid,text\n1,a\n,\n2,b\n",
         'id, text\n1, "a"\n2, b\n',
         " id ,text,,\n1,a,,\n2,b\n",
         "\ufeffid,text\n1,a\n\ufeffid,text\n2,b\n",

@@ -70,6 +70,7 @@ def test_one_answer_tag_is_scored_and_one_in_a_passage_or_after_a_query_is_not(f
     observation, reward, terminated, *_ = env.step("<search>red lake</search><information/><answer>Port Grey</answer>")
     assert "<answer>Port Grey</answer>" in observation
     assert (reward, terminated) == (0.0, False)
+    assert env.step("<search>lake</search> so</think><answer>Grey</answer>")[1:3] == (0.0, False)
     assert env.step("<think><answer>Grey</answer></think>")[1:3] == (0.0, False)
     assert env.step("So: <answer> the port grey. </answer>")[:3] == ("", 1.0, True)
 
@@ -168,6 +169,12 @@ def test_joined_sets_are_reported_each_and_as_their_average(files):
     summary = evaluate(SEARCH, f"{__name__}:Grey", settings={"env": files(records)})
     assert {name: scores["success_rate"] for name, scores in summary["by_task_type"].items()} == {"nq": 1, "popqa": 0}
     assert (summary["success_rate"], summary["task_type_average"]) == (0.75, 0.5)
+
+
+def test_a_rerun_refuses_changed_questions(files, tmp_path):
+    evaluate(SEARCH, "expert", tmp_path / "out", settings={"env": files()})
+    with pytest.raises(ValueError, match="questions_sha256"):
+        evaluate(SEARCH, "expert", tmp_path / "out", settings={"env": files([QUESTION | {"golden_answers": ["New"]}])})
 
 
 def test_a_file_is_split_without_overlap(files):

@@ -222,3 +222,22 @@ def test_a_record_that_is_not_a_passage(tmp_path):
 def test_a_corpus_with_no_text_at_all(tmp_path):
     with pytest.raises(ValueError, match="every passage is empty"):
         list(read_passages(save(tmp_path / "c.csv", [{"title": "Bo", "text": ""}])))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("q.csv", "Who?,Me\nquestion,answer\nWhy?,So\n", "line 1: this looks like a record"),
+        ("q.tsv", 'question\tanswer\n"Weird Al?\t1959\nWho?\tx\nThriller"\tMJ\n', "line 2: a double quote here joins"),
+        ("q.jsonl", '{"question": "Which?", "choices": ["x", "y"], "golden_answers": [1]}', "position in 'choices'"),
+    ],
+)
+def test_a_file_that_would_be_misread_is_refused(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(ValueError, match=message):
+        read_questions(tmp_path / name)
+
+
+@pytest.mark.parametrize(("given", "answers"), [("[0, 1]", ("[0, 1]",)), ([{"text": "a"}, {"text": "b"}], ("a", "b"))])
+def test_an_interval_is_one_answer_and_squads_list_is_several(tmp_path, given, answers):
+    assert read_questions(save(tmp_path / "q.jsonl", [{"question": "Q?", "answers": given}]))[0].answers == answers

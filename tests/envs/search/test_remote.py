@@ -4,9 +4,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import gymnasium as gym
 import pytest
 
 from tests.envs.search.corpora import PASSAGES, document, ids, in_fork
+from turngym.agents import evaluate
 from turngym.envs.search.remote import Remote, ServerError
 from turngym.envs.search.retrievers import open_retriever
 
@@ -17,6 +19,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append((self.path, body))
+        self.server.key = self.headers["Authorization"]
         self.server.open.wait(60)
         result = [
             [{"document": {"id": f"{query}/{n}", "contents": "Title\nText"}, "score": 1} for n in range(body["topk"])]
@@ -146,3 +149,15 @@ def test_a_fork_does_not_wait_for_its_parents_request(server):
     [line] = remote._lines.values()
     line.busy = True
     assert in_fork(lambda: ids(remote, "child", 1)) == ["child/0"]
+
+
+def test_an_evaluation_through_a_server_counts_faults_as_errors_and_stores_no_key(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("TURNGYM_RETRIEVER_KEY", "sesame")
+    (tmp_path / "q.csv").write_text("question,answer\nOne?,1\nTwo?,2\n")
+    server.script = [(400, b"no")]
+    settings = {"env": {"questions": str(tmp_path / "q.csv"), "retriever": server.url}, "rollout": {"concurrency": 1}}
+    summary = evaluate("turngym/Search-v0", "expert", tmp_path / "out", settings=settings)
+    assert (summary["errors"], summary["success_rate"], server.key) == (1, 1.0, "Bearer sesame")
+    assert not any("sesame" in path.read_text() for path in (tmp_path / "out").rglob("*") if path.is_file())
+    with pytest.raises(ValueError, match="TURNGYM_RETRIEVER_KEY"):
+        gym.make("turngym/Search-v0", questions=tmp_path / "q.csv", retriever=server.url.replace("//", "//me:sesame@"))
