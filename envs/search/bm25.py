@@ -20,8 +20,9 @@ from tantivy import (
     Tokenizer,
 )
 
+from turngym.envs.names import require_count
 from turngym.envs.search.data import Passage
-from turngym.envs.search.ranking import best, check_count, encodable
+from turngym.envs.search.ranking import best, encodable
 from turngym.envs.search.store import pack, unpack
 
 TITLE_REPEATS = 3  # a word of the title counts as this many of the text
@@ -38,7 +39,7 @@ class BM25:
         self._words, self._stems = _analyzer(stem=False), _analyzer(stem=True)
 
     def search(self, query: str, k: int) -> list[Passage]:
-        check_count(k)
+        require_count("k", k)
         query = encodable(query)
         # Terms are put together by hand, since tantivy's parser reads punctuation and AND as syntax.
         stems = list(dict.fromkeys(self._stems.analyze(query)))[:MAX_QUERY_WORDS]

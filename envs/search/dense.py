@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from turngym.envs.names import require_count
 from turngym.envs.search.data import Passage
-from turngym.envs.search.ranking import best, check_count, encodable
+from turngym.envs.search.ranking import best, encodable
 from turngym.envs.search.store import PassageStore
 
 try:
@@ -77,7 +78,7 @@ class Dense:
         self._sign = 1 if vectors.metric_type == faiss.METRIC_INNER_PRODUCT else -1  # the others are distances
 
     def search(self, query: str, k: int) -> list[Passage]:
-        check_count(k)
+        require_count("k", k)
         if not (query := encodable(query).strip()):
             return []
         vector = self._encoder.query(query)

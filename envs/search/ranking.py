@@ -21,11 +21,6 @@ def encodable(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub(" ", text)
 
 
-def check_count(k: int) -> None:
-    if k < 1:
-        raise ValueError(f"the number of passages to retrieve must be at least 1, not {k}")
-
-
 def best(
     fetch: Callable[[int], Sequence[tuple[float, Hit]]],
     positions: Callable[[list[Hit]], list[int]],

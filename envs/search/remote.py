@@ -9,8 +9,9 @@ from typing import Any
 
 import httpx
 
+from turngym.envs.names import require_count
 from turngym.envs.search.data import Passage
-from turngym.envs.search.ranking import check_count, encodable
+from turngym.envs.search.ranking import encodable
 
 MAX_QUERY_CHARACTERS = 2000  # a query that the server chokes on would fail its whole batch
 _RETRIED = {408, 429, 500, 502, 503, 504}
@@ -45,7 +46,7 @@ class Remote:
         self._lines: dict[int, _Line] = {}
 
     def search(self, query: str, k: int) -> list[Passage]:
-        check_count(k)
+        require_count("k", k)
         mine = _Query(encodable(query).strip()[:MAX_QUERY_CHARACTERS], k)
         if not mine.text:
             return []
