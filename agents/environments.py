@@ -96,7 +96,7 @@ class EnvHandle:
 
     async def expert_action(self) -> str:
         try:
-            if expert := _attribute(self.env, "expert_action"):
+            if expert := env_attribute(self.env, "expert_action"):
                 return str(await self._call(expert))
         except NotImplementedError:
             pass
@@ -139,7 +139,7 @@ class EnvPool:
         self.settings = self._make.resolve(self.facts)
         # What no argument says, such as how many games a folder had. A rerun must find the same.
         self.data = {name: value for name, value in self.facts.items() if name not in self._make.parameters}
-        self._blocking = _attribute(first, "blocking") is not False
+        self._blocking = env_attribute(first, "blocking") is not False
         self._idle: list[EnvHandle] = []
         if hasattr(first, "close"):
             first.close()
@@ -172,7 +172,7 @@ def clean(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def _attribute(env: Any, name: str) -> Any:
+def env_attribute(env: Any, name: str) -> Any:
     """From the outermost wrapper that has it."""
     while not hasattr(env, name) and isinstance(env, gym.Wrapper):
         env = env.env
@@ -181,7 +181,7 @@ def _attribute(env: Any, name: str) -> Any:
 
 def _listed_tasks(env: Any) -> Sequence[Any] | None:
     """None unless it has `tasks` in our sense: a collection, and a reset that can be told which."""
-    tasks, reset = _attribute(env, "tasks"), inspect.signature(getattr(env, "unwrapped", env).reset)
+    tasks, reset = env_attribute(env, "tasks"), inspect.signature(getattr(env, "unwrapped", env).reset)
     takes_options = any(name == "options" or each.kind == each.VAR_KEYWORD for name, each in reset.parameters.items())
     if not (isinstance(tasks, Collection) and takes_options):
         return None

@@ -2,11 +2,11 @@
 
 import secrets
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 from turngym.agents.config import EnvSettings, RolloutSettings
-from turngym.agents.environments import EnvMaker, EnvPool
+from turngym.agents.environments import EnvMaker, EnvPool, env_attribute
 from turngym.agents.rollout import stop_reason
 from turngym.agents.settings import Settings, UsageError, merge, parse_overrides, validate
 from turngym.agents.tasks import choose_tasks
@@ -52,13 +52,13 @@ def _ask(env: Any, info: dict[str, Any]) -> str | None:
         if line == "/actions":
             say("\n".join(info.get("admissible", ["This environment does not list them."])))
         elif line == "/hint":
-            say(_hint(getattr(env, "unwrapped", env)))
+            say(_hint(env))
         else:
             return line
 
 
 def _hint(env: Any) -> str:
-    try:
-        return str(env.expert_action())
-    except (AttributeError, NotImplementedError):
-        return "This environment has no expert."
+    with suppress(NotImplementedError):
+        if expert := env_attribute(env, "expert_action"):
+            return str(expert())
+    return "This environment has no expert."

@@ -88,6 +88,11 @@ def test_a_person_plays_to_a_win():
     assert all(part in output for part in ("try 9", "Say 'try'", "Higher.", "Success after 3 turns"))
 
 
+def test_a_hint_comes_from_a_wrappers_expert_too():
+    assert "> win" in turngym("play", "--env", "tests.agents.test_evaluation:Coached", typed="/hint\n")
+    assert "no expert" in turngym("play", "--env", "tests.parts:Echo", typed="/hint\n")
+
+
 def test_play_shows_control_codes_as_text_and_ends_with_its_input():
     output = turngym("play", "--env", "tests.parts:Echo", typed="[bold]\x1b[2J\n")
     assert "You said [bold]\ufffd[2J." in output
