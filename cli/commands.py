@@ -43,6 +43,7 @@ def train(
     with _plain_errors():
         from turngym.cli.display import LiveProgress, show_training
         from turngym.cli.recipe import load_recipe
+        from turngym.cli.view import leave_report
 
         config = load_recipe(recipe, overrides or [])
         out = out or Path("runs", Path(recipe).stem)
@@ -53,6 +54,7 @@ def train(
         with LiveProgress() as progress:
             summary = run_training(config, out, progress)
         show_training(summary, out)
+        leave_report(out)
 
 
 @app.command("eval")
@@ -73,11 +75,13 @@ def evaluate(
         from turngym.agents.eval_config import eval_config
         from turngym.agents.evaluation import run_evaluation
         from turngym.cli.display import LiveProgress, show_evaluation
+        from turngym.cli.view import leave_report
 
         config = eval_config(env, agent, _tasks(tasks, task, task_file), samples, _settings(overrides, split, model))
         with LiveProgress() as progress:
             summary = run_evaluation(config, out, progress)
         show_evaluation(summary, out)
+        leave_report(out)
         if summary["errors"] == summary["episodes"]:
             raise typer.Exit(1)
 
@@ -97,6 +101,7 @@ def audit(
     """Rank the credit estimators against each turn's true advantage."""
     with _plain_errors():
         from turngym.cli.display import LiveProgress, show_audit
+        from turngym.cli.view import leave_report
         from turngym.trainers.audit.config import audit_config
         from turngym.trainers.audit.run import run_audit
 
@@ -104,6 +109,29 @@ def audit(
         with LiveProgress() as progress:
             summary = run_audit(config, settings, out, progress)
         show_audit(summary, out)
+        leave_report(out)
+
+
+@app.command()
+def view(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Runs, evaluations or audits, finished or not.")],
+    out: Annotated[Path | None, Option(help="An .html file, or a folder.", show_default="in the first DIR")] = None,
+    open_browser: Annotated[bool, Option("--open/--no-open", help="Show it in a browser.")] = True,
+) -> None:
+    """See the curves, and each turn's credit, on one offline page. Name several folders to compare them."""
+    with _plain_errors():
+        from turngym.cli.view import view_folders
+
+        view_folders(folders, out, open_browser)
+
+
+@app.command()
+def doctor() -> None:
+    """Say what this machine can run, and how to get the rest."""
+    with _plain_errors():
+        from turngym.cli.doctor import examine
+
+        examine()
 
 
 app.command()(serve)
@@ -179,9 +207,10 @@ def _settings(overrides: list[str] | None, split: str | None, model: str | None)
 def _plain_errors() -> Iterator[None]:
     """A cause that the user can act on is one message. A bug keeps its traceback."""
     from turngym.agents.settings import UsageError
-    from turngym.cli.display import say
+    from turngym.cli.display import keep_python_plain, say
     from turngym.trainers.collect import NoEpisodes
 
+    keep_python_plain()
     try:
         yield
     except (UsageError, NoEpisodes, OSError) as error:

@@ -3,10 +3,12 @@
 import re
 import sys
 import time
+import traceback
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TextIO
 
 from rich import progress as bars
 from rich.console import Console
@@ -14,7 +16,8 @@ from rich.table import Table
 
 from turngym.agents.progress import Progress
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# Control codes, and the marks that make a terminal reorder what follows them.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _FIGURES = {
     "success_rate": "success {:.0%}",
     "mean_turns": "turns {:.1f}",
@@ -26,8 +29,13 @@ LOG_SECONDS = 15  # between lines of progress, where there is no terminal to red
 
 def say(text: str, error: bool = False) -> None:
     stream = sys.stderr if error else sys.stdout
-    encoding = stream.encoding or "utf-8"
-    print(_plain(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    print(_plain(text, stream), file=stream, flush=True)
+
+
+def keep_python_plain() -> None:
+    """Tracebacks and warnings quote environments and files too."""
+    sys.excepthook = lambda *raised: say("".join(traceback.format_exception(*raised)).rstrip(), error=True)
+    warnings.formatwarning = lambda message, *_, **__: _plain(f"Warning: {message}\n", sys.stderr)
 
 
 class LiveProgress(Progress):
@@ -61,7 +69,7 @@ class LiveProgress(Progress):
         known = figures or {}
         text = ", ".join(form.format(known[key]) for key, form in _FIGURES.items() if _worth_showing(key, known))
         if phase not in self._phases:
-            self._phases[phase] = self._bars.add_task(phase, total=total, figures="")
+            self._phases[phase] = self._bars.add_task(_plain(phase, sys.stderr), total=total, figures="")
         if done == 0:
             self._bars.reset(self._phases[phase])
         self._bars.update(self._phases[phase], completed=done, figures=text)
@@ -70,7 +78,7 @@ class LiveProgress(Progress):
             self.note(f"{phase} {done}/{total} {text}")
 
     def note(self, text: str) -> None:
-        self._bars.console.print(_plain(text), soft_wrap=True)
+        self._bars.console.print(_plain(text, sys.stderr), soft_wrap=True)
 
 
 @contextmanager
@@ -117,7 +125,7 @@ def show_audit(summary: Mapping[str, Any], out: Path | None) -> None:
     for name, scores in summary["methods"].items():
         bounds, signs = scores["correlation_interval"], scores["sign_agreement"]
         table.add_row(
-            _plain(name),
+            _plain(name, sys.stdout),
             f"{scores['correlation']:5.2f}" + (" ({:.2f}, {:.2f})".format(*bounds) if bounds else ""),
             f"{scores['undiscounted']['correlation']:5.2f}",
             "none" if signs is None else f"{signs:4.0%}",
@@ -144,7 +152,7 @@ def _show_table(columns: Mapping[str, Mapping[str, Any]]) -> None:
     *_, last = columns.values()
     for name, scores in last["by_task_type"].items():
         cells = [_rate(column["by_task_type"].get(name)) for column in columns.values()]
-        table.add_row(_plain(name), str(scores["episodes"]), *cells)
+        table.add_row(_plain(name, sys.stdout), str(scores["episodes"]), *cells)
     table.add_row("all", str(last["episodes"] - last["errors"]), *map(_rate, columns.values()), style="bold")
     if len(last["by_task_type"]) > 1:
         table.add_row(
@@ -168,5 +176,6 @@ def _console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
-def _plain(text: str) -> str:
-    return _CONTROL.sub("\ufffd", text)
+def _plain(text: str, stream: TextIO) -> str:
+    encoding = stream.encoding or "utf-8"
+    return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n")).encode(encoding, "backslashreplace").decode(encoding)

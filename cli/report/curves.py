@@ -1,0 +1,70 @@
+"""metrics.jsonl as lines to draw."""
+
+import math
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from turngym.agents.records import Stop
+
+POINTS = 200  # on a line; beyond that, each is the mean of several steps
+
+Lines = Sequence[Mapping[str, Any]]
+Points = list[tuple[float, float]]
+
+# Section, title, phase and key. A chart without points is left out.
+CHARTS = [
+    ("learning", "Success in training", "train", "success_rate"),
+    ("learning", "Success in evaluation", "eval", "success_rate"),
+    ("learning", "Mean reward", "train", "mean_reward"),
+    ("learning", "Turns in an episode", "train", "mean_turns"),
+    ("health", "Entropy", "train", "entropy"),
+    ("health", "KL from the reference", "train", "kl"),
+    ("health", "Gradient norm", "train", "grad_norm"),
+    ("health", "Groups with signal", "train", "groups_with_signal"),
+    ("health", "Groups with wins and losses", "train", "groups_mixed"),
+    ("health", "Log-probability gap, sampler to learner", "train", "logprob_gap"),
+    ("health", "Critic's explained variance", "train", "explained_variance"),
+    ("health", "Seconds for a step", "train", "step_seconds"),
+    ("health", "Warm start loss", "warm_start", "loss"),
+]
+SHARES = ("success_rate", "groups_with_signal", "groups_mixed")
+
+
+def charts(names: Sequence[str], metrics: Sequence[Lines]) -> list[dict[str, Any]]:
+    """Each has a line for each run, and for each of its evaluation sets. Then come each run's stop reasons."""
+    result: list[dict[str, Any]] = []
+    for section, title, phase, key in CHARTS:
+        series = []
+        for run, lines in enumerate(metrics):
+            own = [line for line in lines if line.get("phase") == phase]
+            for dash, name in enumerate(dict.fromkeys(str(line.get("set", "")) for line in own)):
+                if points := _points([line for line in own if str(line.get("set", "")) == name], key):
+                    label = " ".join([names[run]] * (len(names) > 1) + [name]).strip()
+                    series.append({"name": label, "colour": f"run{run % 8}", "dash": dash, "points": points})
+        if series:
+            result.append({"section": section, "title": title, "share": key in SHARES, "series": series})
+    for name, lines in zip(names, metrics, strict=True):
+        if series := _stops(lines):
+            title = "Stop reasons" + f": {name}" * (len(names) > 1)
+            result.append({"section": "health", "title": title, "share": True, "stacked": True, "series": series})
+    return result
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and abs(value) < 1e300  # which NaN is not
+
+
+def _stops(lines: Lines) -> list[dict[str, Any]]:
+    steps = [line for line in lines if line.get("phase") == "train" and isinstance(line.get("stops"), dict)]
+    shares = [dict.fromkeys(Stop, 0) | line["stops"] | {"step": line.get("step")} for line in steps]
+    whole = [each for each in shares if all(is_number(each[stop]) for stop in Stop)]
+    series = [{"name": stop.replace("_", " "), "colour": stop, "points": _points(whole, stop)} for stop in Stop]
+    return [each for each in series if any(share for _, share in each["points"])]
+
+
+def _points(lines: Lines, key: str) -> Points:
+    points = [(line["step"], line[key]) for line in lines if is_number(line.get("step")) and is_number(line.get(key))]
+    size = max(math.ceil(len(points) / POINTS), 1)
+    parts = (points[start : start + size] for start in range(0, len(points), size))
+    return [(part[-1][0], float(f"{fmean(value for _, value in part):.4g}")) for part in parts]

@@ -1,0 +1,49 @@
+// The panel beside the tree: all that is known of one turn, or of an episode's ending.
+
+const passage = (title, place) => (place ? [html("h4", {}, title), html("pre", {}, text(place))] : []);
+
+function facts(pairs) {
+  const known = pairs.filter(([, value]) => value != null && value !== "");
+  const shown = (value) => (typeof value === "number" ? number(value, 4) : value);
+  return html("dl", {}, known.flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, shown(value))]));
+}
+
+function describeTurn(group, episode, row, choices) {
+  const index = episode.path[row];
+  const turn = group.turns[index];
+  const next = group.turns[episode.path[row + 1]] ?? episode;
+  const credits = Object.entries(choices).map(([name, credit]) => {
+    const value = paint(html("span", {}, signed(credit[index])), credit[index], largest(credit));
+    return [name, value];
+  });
+  return [
+    html("h3", {}, `Episode #${episode.sample}, turn ${row + 1}`),
+    ...passage("Observation", turn.observation),
+    ...passage("Reply", turn.reply),
+    ...passage("Action", turn.action !== turn.reply && turn.action),
+    ...passage("Result", next.observation),
+    facts([
+      ["reward", turn.reward ?? 0],
+      ["valid", turn.invalid && "no"],
+      ["true advantage", turn.truth == null ? null : `${signed(turn.truth)} ± ${number(turn.error ?? 0, 2)}`],
+      ["critic's value", turn.value],
+      ["loss weight", turn.weight],
+      ["sampled tokens", turn.tokens],
+      ["state", text(turn.state)],
+    ]),
+    html("h4", {}, "Credit"),
+    facts(credits),
+  ];
+}
+
+function describeEnding(episode) {
+  return [
+    html("h3", {}, `Episode #${episode.sample}: ${ending(episode)}`),
+    ...passage("Error", episode.error),
+    ...passage("Last observation", episode.observation),
+    facts([
+      ["turns", episode.path.length],
+      ["total reward", episode.reward],
+    ]),
+  ];
+}

@@ -1,0 +1,69 @@
+// A group as a grid: a column for each episode and a row for each turn. A box spans the episodes that agree so far.
+
+const ENDINGS = { success: "✓ success", failure: "✗ failure", error: "! error" };
+const ending = (episode) => ENDINGS[episode.stop] ?? `✗ ${episode.stop.replace("_", " ")}`;
+
+// The stretches of neighbouring columns that have the same key, as [first, count].
+function stretches(first, count, key) {
+  const found = [];
+  for (let column = first; column < first + count; column++) {
+    if (key(column) === undefined) continue;
+    if (column > first && key(column) === key(column - 1)) found.at(-1)[1]++;
+    else found.push([column, 1]);
+  }
+  return found;
+}
+
+function place(element, row, column, count = 1) {
+  element.style.gridArea = `${row + 2} / ${column + 2} / span 1 / span ${count}`;
+  return element;
+}
+
+// Returns the grid, and its buttons by row and column. An episode's ending is the row after its last turn.
+function drawTree(group, credit) {
+  const { turns, episodes } = group;
+  const scales = { credit: largest(credit), truth: largest(turns.map((turn) => turn.truth)) };
+  const rows = largest(episodes.map((episode) => episode.path.length));
+  const buttons = Array.from({ length: rows + 1 }, () => []);
+  const grid = html("div", { class: "grid" }, episodes.map((episode, column) => place(heading(episode), -1, column)));
+  grid.style.setProperty("--columns", episodes.length);
+
+  function button(row, column, count, attributes, ...children) {
+    const element = html("button", { tabindex: -1, "data-row": row, "data-column": column, ...attributes }, ...children);
+    for (let n = 0; n < count; n++) buttons[row][column + n] = element;
+    return element;
+  }
+
+  // Episodes that only happened to agree have turns of their own in one box, and each turn has its own credit.
+  function turnButton(row, column, count) {
+    const index = episodes[column].path[row];
+    const { action, truth } = turns[index];
+    const label = `Turn ${row + 1}, ${text(action).slice(0, 200)}, credit ${signed(credit[index])}`;
+    const figure = html("span", {}, credit[index] == null ? "" : signed(credit[index], 2));
+    const chip = truth != null && paint(html("span", { class: "truth" }, signed(truth, 2)), truth, scales.truth);
+    const element = button(row, column, count, { class: "turn", "aria-label": label }, figure, chip);
+    element.style.flexGrow = count;
+    return paint(element, credit[index], scales.credit);
+  }
+
+  for (let row = 0; row < rows; row++) {
+    const index = (column) => episodes[column].path[row];
+    grid.append(place(html("span", { class: "row" }, String(row + 1)), row, -1));
+    for (const [first, count] of stretches(0, episodes.length, (column) => turns[index(column)]?.node)) {
+      const { action, invalid } = turns[index(first)];
+      const label = html("span", { class: invalid ? "action invalid" : "action" }, text(action).slice(0, 200) || "(nothing)");
+      const parts = html("div", { class: "parts" }, stretches(first, count, index).map((part) => turnButton(row, ...part)));
+      grid.append(place(html("div", { class: row ? "node" : "node root" }, parts, label), row, first, count));
+    }
+  }
+  episodes.forEach((episode, column) => {
+    const row = episode.path.length;
+    grid.append(place(button(row, column, 1, { class: "end" }, ending(episode)), row, column));
+  });
+  return { grid, buttons, scale: scales.credit };
+}
+
+function heading(episode) {
+  const about = [`#${episode.sample}`, `${episode.path.length} turns`];
+  return html("div", { class: `heading ${episode.stop}` }, html("b", {}, ending(episode)), about.join(" · "));
+}
