@@ -95,7 +95,7 @@ def _version(package: str) -> str | None:
 def _gpu() -> Finding:
     # Importing torch takes seconds, so it is asked only where there is a driver.
     if not (shutil.which("nvidia-smi") or shutil.which("rocm-smi")):
-        return Finding("no driver's nvidia-smi is on the PATH", "Only the recipes that end in -gpu need one.")
+        return Finding("no driver: nvidia-smi is not on the PATH", "Only the recipes that end in -gpu need one.")
     if not (version := _version("torch")):
         return Finding("there is a driver, but no torch", "pip install '.[train]'")
     names, problem = _run([sys.executable, "-P", "-c", LIST_GPUS])

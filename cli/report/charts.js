@@ -75,7 +75,8 @@ function areas(series, x, y) {
   const tops = series[0].points.map(() => 0);
   return series.map(({ points, colour }) => {
     // A lone step has no width, so it is drawn across the chart.
-    const edge = () => points.flatMap(([step], n) => [x(step), ...(points[1] ? [] : [PLOT.right])].map((at) => `${at} ${y(tops[n])}`));
+    const places = (step) => (points.length > 1 ? [x(step)] : [PLOT.left, PLOT.right]);
+    const edge = () => points.flatMap(([step], n) => places(step).map((at) => `${at} ${y(tops[n])}`));
     const below = edge().reverse();
     points.forEach(([, value], n) => (tops[n] += value));
     return svg("path", { class: `area ${colour}`, d: `M${[...edge(), ...below].join("L")}Z` });

@@ -23,26 +23,29 @@ CHARTS = [
     ("health", "Gradient norm", "train", "grad_norm"),
     ("health", "Groups with signal", "train", "groups_with_signal"),
     ("health", "Groups with wins and losses", "train", "groups_mixed"),
+    ("health", "Groups skipped", "train", "groups_skipped"),
+    ("health", "The expert's lead, in turns", "train", "mean_lead"),
     ("health", "Log-probability gap, sampler to learner", "train", "logprob_gap"),
     ("health", "Critic's explained variance", "train", "explained_variance"),
     ("health", "Seconds for a step", "train", "step_seconds"),
     ("health", "Warm start loss", "warm_start", "loss"),
 ]
-SHARES = ("success_rate", "groups_with_signal", "groups_mixed")
+SHARES = ("success_rate", "groups_with_signal", "groups_mixed", "groups_skipped")
+UNUSED_AT_ZERO = ("groups_skipped", "mean_lead")
 
 
 def charts(names: Sequence[str], metrics: Sequence[Lines]) -> list[dict[str, Any]]:
     """Each has a line for each run, and for each of its evaluation sets. Then come each run's stop reasons."""
     result: list[dict[str, Any]] = []
     for section, title, phase, key in CHARTS:
-        series = []
+        series: list[dict[str, Any]] = []
         for run, lines in enumerate(metrics):
             own = [line for line in lines if line.get("phase") == phase]
             for dash, name in enumerate(dict.fromkeys(str(line.get("set", "")) for line in own)):
                 if points := _points([line for line in own if str(line.get("set", "")) == name], key):
                     label = " ".join([names[run]] * (len(names) > 1) + [name]).strip()
                     series.append({"name": label, "colour": f"run{run % 8}", "dash": dash, "points": points})
-        if series:
+        if any(value or key not in UNUSED_AT_ZERO for line in series for _, value in line["points"]):
             result.append({"section": section, "title": title, "share": key in SHARES, "series": series})
     for name, lines in zip(names, metrics, strict=True):
         if series := _stops(lines):

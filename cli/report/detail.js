@@ -8,25 +8,33 @@ function facts(pairs) {
   return html("dl", {}, known.flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, shown(value))]));
 }
 
-function describeTurn(group, episode, row, choices) {
+function describeTurn(group, episode, row) {
   const index = episode.path[row];
   const turn = group.turns[index];
   const next = group.turns[episode.path[row + 1]] ?? episode;
-  const credits = Object.entries(choices).map(([name, credit]) => {
+  const hindsight = turn.hindsight ?? { tokens: [] };
+  const credits = Object.entries(group.credit).map(([name, credit]) => {
     const value = paint(html("span", {}, signed(credit[index])), credit[index], largest(credit));
     return [name, value];
   });
   return [
     html("h3", {}, `Episode #${episode.sample}, turn ${row + 1}`),
+    ...passage("The expert's actions before the start", row === 0 && group.lead),
     ...passage("Observation", turn.observation),
     ...passage("Reply", turn.reply),
     ...passage("Action", turn.action !== turn.reply && turn.action),
     ...passage("Result", next.observation),
+    ...passage("Gold action, which the agent never saw", turn.gold),
+    ...passage("Hint in hindsight", hindsight.hint),
     facts([
       ["reward", turn.reward ?? 0],
       ["valid", turn.invalid && "no"],
       ["true advantage", turn.truth == null ? null : `${signed(turn.truth)} ± ${number(turn.error ?? 0, 2)}`],
       ["critic's value", turn.value],
+      ["progress", turn.progress],
+      ["hindsight's reward", hindsight.reward],
+      ["hindsight's credit", hindsight.credit],
+      ["hindsight, by token", hindsight.tokens.map((value) => signed(value, 2)).join(" ")],
       ["loss weight", turn.weight],
       ["sampled tokens", turn.tokens],
       ["state", text(turn.state)],

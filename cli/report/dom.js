@@ -22,6 +22,7 @@ function number(value, digits = 3) {
 }
 
 const signed = (value, digits = 3) => (value == null ? "none" : (value > 0 ? "+" : "") + number(value, digits));
+const dotted = (parts) => parts.filter(Boolean).join(" · ");
 const largest = (values) => values.reduce((most, value) => Math.max(most, Math.abs(value ?? 0)), 0);
 
 // Blue above zero and orange below. The root keeps small credit visible beside one large value.

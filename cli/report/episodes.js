@@ -13,8 +13,9 @@ function offer(id, labels, chosen = 0) {
   byId(id).parentElement.hidden = labels.length < (id === "group" ? 1 : 2);
 }
 
-const wins = (group) => group.episodes.filter((episode) => episode.stop === "success").length;
-const isMixed = (group) => wins(group) > 0 && wins(group) < group.episodes.length;
+const played = (group) => group.episodes.filter((episode) => !episode.borrowed && episode.stop !== "error");
+const wins = (group) => played(group).filter((episode) => episode.stop === "success").length;
+const isMixed = (group) => wins(group) > 0 && wins(group) < played(group).length;
 
 // It opens on the latest group with both wins and losses, which has the most to show.
 function showRun() {
@@ -27,8 +28,8 @@ function showRun() {
 
 function showBatch() {
   const groups = batch()?.groups ?? [];
-  const label = (group) => [text(group.task), text(group.type), `${wins(group)} of ${group.episodes.length} won`];
-  offer("group", groups.map((group) => label(group).filter(Boolean).join(" · ")), Math.max(groups.findIndex(isMixed), 0));
+  const label = (group) => [`${wins(group)} of ${played(group).length} won`, text(group.type), text(group.task)];
+  offer("group", groups.map((group) => dotted(label(group))), Math.max(groups.findIndex(isMixed), 0));
   byId("viewer").hidden = byId("scale").hidden = !groups.length;
   if (groups.length) showGroup();
 }
@@ -54,8 +55,14 @@ function showGroup() {
 }
 
 function remarks(group, audited) {
+  const trained = Object.keys(group.credit).some((name) => name.startsWith("as trained"));
   return [
+    trained && "Training used the first of these. The others are computed here, with their default settings.",
     group.episodes.length === 1 && "Most estimators compare a task's episodes, and give a lone one no credit.",
+    group.skipped && "This group was played, and not trained on.",
+    group.lead && "The expert began this task: a first turn lists its actions.",
+    group.baseline != null && `The task was expected to earn ${number(group.baseline)}.`,
+    group.episodes.some((each) => each.borrowed) && "A borrowed episode only shifts the baseline.",
     audited && "The small box on a turn is its true advantage, measured by forking, on a colour scale of its own.",
   ];
 }
@@ -65,7 +72,8 @@ function colour(name) {
   view.buttons = buttons;
   byId("tree").replaceChildren(grid);
   const ramp = [-1, -0.6, -0.3, -0.1, 0, 0.1, 0.3, 0.6, 1].map((value) => paint(html("i"), value, 1));
-  byId("scale").replaceChildren(...(scale ? [signed(-scale, 2), html("span", {}, ramp), signed(scale, 2)] : ["No turn has credit"]));
+  const legend = [signed(-scale, 2), html("span", {}, ramp), signed(scale, 2)];
+  byId("scale").replaceChildren(...(scale ? legend : ["No turn has credit"]));
   openTurn(view.row, view.column);
 }
 
@@ -80,7 +88,7 @@ function openTurn(row, column) {
   button.setAttribute("aria-current", "true");
   button.tabIndex = 0;
   const episode = view.group.episodes[column];
-  const parts = row < episode.path.length ? describeTurn(view.group, episode, row, view.group.credit) : describeEnding(episode);
+  const parts = row < episode.path.length ? describeTurn(view.group, episode, row) : describeEnding(episode);
   byId("detail").replaceChildren(...parts);
   return button;
 }

@@ -16,7 +16,7 @@ from turngym.cli.report import tables
 from turngym.cli.report.credit import colourings
 from turngym.cli.report.curves import charts
 from turngym.cli.report.folder import Folder, open_folder
-from turngym.cli.report.sample import choose
+from turngym.cli.report.sample import Sample, choose
 from turngym.cli.report.trees import Texts, drawing
 
 SCRIPTS = ("dom.js", "charts.js", "tree.js", "detail.js", "episodes.js")
@@ -27,9 +27,9 @@ def render(paths: Sequence[Path]) -> str:
     metrics = [folder.metrics() for folder in folders]
     runs, episodes = [], []
     for name, folder, lines in zip(names, folders, metrics, strict=True):
-        summary = folder.summary()
-        episodes.append({"name": name} | _episodes(folder, texts))
-        row, results = tables.overview(folder, summary, lines), tables.results(folder, summary)
+        summary, sample = folder.summary(), choose(folder)
+        episodes.append({"name": name} | _episodes(folder, sample, texts))
+        row, results = tables.overview(folder, summary, lines, sample.groups), tables.results(folder, summary)
         runs.append({"name": name, "row": row, "results": results, "problems": folder.problems})
     curves = charts(names, metrics)
     data = json.dumps({"charts": curves, "runs": episodes, "texts": texts.listed()}, separators=(",", ":"))
@@ -61,8 +61,8 @@ def save(page: str, file: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _episodes(folder: Folder, texts: Texts) -> dict[str, Any]:
-    sample, batches = choose(folder), []
+def _episodes(folder: Folder, sample: Sample, texts: Texts) -> dict[str, Any]:
+    batches = []
     for batch in sample.batches:
         credit = colourings(folder, batch.groups)
         groups = [
@@ -70,7 +70,7 @@ def _episodes(folder: Folder, texts: Texts) -> dict[str, Any]:
             for index, group in enumerate(batch.groups)
         ]
         batches.append({"name": batch.name, "groups": groups})
-    count = sum(len(group.episodes) for batch in sample.batches for group in batch.groups)
+    count = sum(len(group.episodes) for group in sample.groups)
     return {
         "sample": f"Showing {count:,} episodes: {sample.rule}." if count else "No episodes yet.",
         "batches": batches,

@@ -32,6 +32,10 @@ class Sample:
     batches: list[Batch]
     rule: str  # how they were chosen, for the reader
 
+    @property
+    def groups(self) -> list[Group]:
+        return [group for batch in self.batches for group in batch.groups]
+
 
 def choose(folder: Folder) -> Sample:
     if folder.command == "train":

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from turngym.agents.records import Group
+from turngym.agents.scores import outcomes, summarise
 from turngym.agents.settings import flatten
 from turngym.cli.report.curves import Lines, is_number
 from turngym.cli.report.folder import Folder
@@ -19,7 +21,7 @@ class Table:
     note: str = ""
 
 
-def overview(folder: Folder, summary: Mapping[str, Any] | None, metrics: Lines) -> list[str]:
+def overview(folder: Folder, summary: Mapping[str, Any] | None, metrics: Lines, shown: Sequence[Group]) -> list[str]:
     """A row under HEAD, without the run's name."""
     steps = [line for line in metrics if line.get("phase") == "train"]
     state, success, counts = "finished" if summary else "unfinished", _rate(summary), summary or {}
@@ -31,6 +33,8 @@ def overview(folder: Folder, summary: Mapping[str, Any] | None, metrics: Lines) 
             success = f"{_rate(summary.get('before'))} → {_rate(summary.get('after'))} on {summary.get('final_set')}"
         elif evaluations:
             success = f"{_rate(evaluations[-1])} on {evaluations[-1].get('set')}, so far"
+    elif shown and not summary:
+        success = _rate(summarise([each for group in shown for each in outcomes(group)])) + " of those shown"
     agent = folder.table("agent").get("cls") or folder.table("model").get("name") or folder.config.get("kind")
     described = [folder.table("env").get("id", ""), agent or "tiny model", folder.table("credit").get("method", "")]
     numbers = [_show(counts.get(key), ",") for key in ("episodes", "errors")]
@@ -62,12 +66,14 @@ def results(folder: Folder, summary: Mapping[str, Any] | None) -> list[Table]:
 
 
 def settings(names: Sequence[str], folders: Sequence[Folder]) -> Table:
-    """All of one run's, or those in which several differ."""
+    """All of one folder's, or those in which folders of one kind differ."""
     flat = [{key: str(value) for key, value in flatten(folder.config).items()} for folder in folders]
     rows = [[key, *(each.get(key, "") for each in flat)] for key in dict.fromkeys(key for each in flat for key in each)]
     if len(folders) == 1:
         return Table("Settings", ["Setting", "Value"], rows)
-    return Table("Settings that differ", ["Setting", *names], [row for row in rows if len(set(row[1:])) > 1])
+    kinds = [folder.command for folder in folders]
+    differing = [row for row in rows if len(set(zip(kinds, row[1:], strict=True))) > len(set(kinds))]
+    return Table("Settings that differ", ["Setting", *names], differing)
 
 
 def _estimators(summary: Mapping[str, Any]) -> Table:

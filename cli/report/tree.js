@@ -2,6 +2,7 @@
 
 const ENDINGS = { success: "✓ success", failure: "✗ failure", error: "! error" };
 const ending = (episode) => ENDINGS[episode.stop] ?? `✗ ${episode.stop.replace("_", " ")}`;
+const brief = (action) => text(action).slice(0, 200) || "(nothing)";
 
 // The stretches of neighbouring columns that have the same key, as [first, count].
 function stretches(first, count, key) {
@@ -29,7 +30,8 @@ function drawTree(group, credit) {
   grid.style.setProperty("--columns", episodes.length);
 
   function button(row, column, count, attributes, ...children) {
-    const element = html("button", { tabindex: -1, "data-row": row, "data-column": column, ...attributes }, ...children);
+    const element = html("button", { tabindex: -1, ...attributes }, ...children);
+    Object.assign(element.dataset, { row, column });
     for (let n = 0; n < count; n++) buttons[row][column + n] = element;
     return element;
   }
@@ -38,7 +40,7 @@ function drawTree(group, credit) {
   function turnButton(row, column, count) {
     const index = episodes[column].path[row];
     const { action, truth } = turns[index];
-    const label = `Turn ${row + 1}, ${text(action).slice(0, 200)}, credit ${signed(credit[index])}`;
+    const label = `Turn ${row + 1}, ${brief(action)}, credit ${signed(credit[index])}`;
     const figure = html("span", {}, credit[index] == null ? "" : signed(credit[index], 2));
     const chip = truth != null && paint(html("span", { class: "truth" }, signed(truth, 2)), truth, scales.truth);
     const element = button(row, column, count, { class: "turn", "aria-label": label }, figure, chip);
@@ -51,9 +53,10 @@ function drawTree(group, credit) {
     grid.append(place(html("span", { class: "row" }, String(row + 1)), row, -1));
     for (const [first, count] of stretches(0, episodes.length, (column) => turns[index(column)]?.node)) {
       const { action, invalid } = turns[index(first)];
-      const label = html("span", { class: invalid ? "action invalid" : "action" }, text(action).slice(0, 200) || "(nothing)");
-      const parts = html("div", { class: "parts" }, stretches(first, count, index).map((part) => turnButton(row, ...part)));
-      grid.append(place(html("div", { class: row ? "node" : "node root" }, parts, label), row, first, count));
+      const label = html("span", { class: invalid ? "action invalid" : "action" }, brief(action));
+      const parts = stretches(first, count, index).map((part) => turnButton(row, ...part));
+      const node = html("div", { class: row ? "node" : "node root" }, html("div", { class: "parts" }, parts), label);
+      grid.append(place(node, row, first, count));
     }
   }
   episodes.forEach((episode, column) => {
@@ -64,6 +67,8 @@ function drawTree(group, credit) {
 }
 
 function heading(episode) {
-  const about = [`#${episode.sample}`, `${episode.path.length} turns`];
-  return html("div", { class: `heading ${episode.stop}` }, html("b", {}, ending(episode)), about.join(" · "));
+  const { sample, path, attempt, borrowed, stop } = episode;
+  const length = path.length === 1 ? "1 turn" : `${path.length} turns`;
+  const about = [`#${sample}`, length, attempt > 1 && `attempt ${attempt}`, borrowed && "borrowed"];
+  return html("div", { class: `heading ${stop}` }, html("b", {}, ending(episode)), dotted(about));
 }

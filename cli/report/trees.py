@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from turngym.agents.records import Episode, Group, Turn
+from turngym.agents.records import Episode, Group, Signal, Turn
 from turngym.cli.report.curves import is_number
 
 TEXT_LIMIT = 100_000  # characters of one reply or observation
@@ -36,6 +36,9 @@ def drawing(group: Group, credit: Mapping[str, Sequence[float | None]], texts: T
     return {
         "task": texts.add(group.task),
         "type": texts.add(group.task_type),
+        "lead": texts.add("\n".join(group.lead)),
+        "baseline": _short(group.baseline),
+        "skipped": group.skipped,
         "turns": [_turn(turn, node, texts) for turn, node in zip(group.turns, nodes, strict=True)],
         "episodes": episodes,
         "credit": {name: list(map(_short, numbers)) for name, numbers in credit.items()},
@@ -51,6 +54,8 @@ def _episode(group: Group, episode: Episode, texts: Texts) -> dict[str, Any]:
         "path": path[::-1],
         "sample": episode.sample,
         "stop": episode.stop,
+        "attempt": episode.attempt,
+        "borrowed": episode.borrowed,
         "reward": _short(sum(group.turns[index].reward for index in path)),
         "observation": texts.add(episode.observation),
         "error": texts.add(episode.error),
@@ -65,12 +70,24 @@ def _turn(turn: Turn, node: int, texts: Texts) -> dict[str, Any]:
         "weight": _short(None if turn.weight == 1 else turn.weight),
         "value": _short(turn.value),
         "tokens": len(turn.tokens.sampled) if turn.tokens else None,
-        "truth": _short(truth and truth.value),
-        "error": _short(truth and truth.error),
+        "truth": _short(truth.value) if truth else None,
+        "error": _short(truth.error) if truth else None,
+        "progress": _short(turn.progress),
+        "gold": texts.add(turn.gold) or None,
+        "hindsight": _hindsight(turn.hindsight, texts) if turn.hindsight else None,
     }
     said = {"observation": turn.observation, "state": turn.state, "reply": turn.reply, "action": turn.action}
     shown = {"node": node} | {key: texts.add(text) for key, text in said.items()}
     return shown | {key: value for key, value in optional.items() if value is not None}
+
+
+def _hindsight(signal: Signal, texts: Texts) -> dict[str, Any]:
+    return {
+        "reward": _short(signal.reward or None),
+        "credit": _short(signal.credit or None),
+        "tokens": list(map(_short, signal.tokens)),
+        "hint": texts.add(signal.hint),
+    }
 
 
 def _short(number: float | None) -> float | None:
