@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from jinja2 import TemplateError
 
 from turngym.agents.policy import Choice
+from turngym.agents.records import shared_prefix
 from turngym.agents.settings import UsageError
 from turngym.agents.templates import is_stepwise
 
@@ -74,6 +75,16 @@ class ChatFormat:
             return text
         head, tail = ids[: limit - limit // 2], ids[len(ids) - limit // 2 :]
         return f"{self.decode(head)}\n[{len(ids) - limit} tokens left out]\n{self.decode(tail)}"
+
+    def with_hint(self, context: Sequence[int], hint: str) -> list[int]:
+        """A context whose last user message goes on with `hint`. What precedes it keeps its ids, to be shared."""
+        end = len(context) - shared_prefix(context[: -len(self._opening) - 1 : -1], self._opening[::-1])
+        return [*context[:end], *self.encode(self._escape(hint)), *context[end:]]
+
+    @cached_property
+    def _opening(self) -> list[int]:
+        """What closes a user's message and opens the reply."""
+        return self.encode(self.render([_say("user", "\u2042")]).rpartition("\u2042")[2])
 
     def _escape(self, text: str) -> str:
         return self._special_start.sub(rf"\1{_CUT}", text)

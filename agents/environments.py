@@ -6,6 +6,7 @@ import os
 import random
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import gymnasium as gym
@@ -103,11 +104,9 @@ class EnvHandle:
         if getattr(getattr(self.env, "spec", None), "max_episode_steps", None):
             remedy = "Count turns in the environment, or set rollout.max_turns."
             raise UsageError(f"{self.id} has max_episode_steps, whose count a fork cannot rewind. {remedy}")
-        try:
+        with suppress(NotImplementedError):
             if snapshot := env_attribute(self.env, "snapshot"):
                 return await self._call(snapshot)
-        except NotImplementedError:
-            pass
         raise UsageError(f"tree rollouts and audits need snapshot() and restore(), which {self.id} does not have")
 
     async def restore(self, seed: int, task: Any, saved: Any) -> None:
@@ -118,20 +117,22 @@ class EnvHandle:
         await self._call(lambda: env_attribute(self.env, "restore")(saved))
 
     async def expert_action(self) -> str:
-        try:
+        with suppress(NotImplementedError):
             if expert := env_attribute(self.env, "expert_action"):
                 return str(await self._call(expert))
-        except NotImplementedError:
-            pass
-        remedy = "Add one, or do without: another agent to evaluate, warm_start.steps=0 to train."
+        remedy = "Add one, or do without: another agent to evaluate; warm_start.steps=0, and no r3 or gapd, to train."
         raise UsageError(f"{self.id} has no expert_action(). {remedy}")
 
+    async def gold_action(self) -> str:
+        with suppress(NotImplementedError):
+            if gold := env_attribute(self.env, "gold_action"):
+                return str(await self._call(gold))
+        raise UsageError(f"{self.id} has no gold_action(), whose likelihood this hindsight.method follows")
+
     async def random_action(self, rng: random.Random, info: Info) -> str:
-        try:
+        with suppress(NotImplementedError):
             if "admissible" not in info and isinstance(self.unwrapped, TextEnv):
                 return str(await self._call(lambda: self.unwrapped.random_action(rng)))
-        except NotImplementedError:
-            pass
         return rng.choice(admissible(info, "a random action (the random agent, or noise above 0)"))
 
     def close(self) -> Future[None] | None:

@@ -91,6 +91,13 @@ class ModelAgent:
         self._turn += 1
         return reply
 
+    def follow(self, observation: str, info: Info, action: str) -> None:
+        """Remember taking this action, which somebody else chose."""
+        self._hear(observation, info)
+        reply = action if self._settings.restricted else self.reply_for(action)
+        self.history.append({"role": "assistant", "content": reply})
+        self._turn += 1
+
     async def doubt(self, observation: str, info: Info, budget: float) -> tuple[float, int]:
         """Bits per decision in a reply that is drawn and thrown away, and the tokens which that took."""
         twin = self._copy()
@@ -126,10 +133,13 @@ class ModelAgent:
         history = {id(self.history): [dict(message) for message in self.history]}  # far quicker than a deep copy
         return copy_memory(self, {id(each): each for each in shared} | history, seed)
 
-    def _read(self, observation: str, info: Info) -> list[int]:
+    def _hear(self, observation: str, info: Info) -> None:
         if self._turn == 0:
             self.setup()
         self.history.append({"role": "user", "content": self._prompt(observation, info)})
+
+    def _read(self, observation: str, info: Info) -> list[int]:
+        self._hear(observation, info)
         return self._conversation.context(self.messages())
 
     def _prompt(self, observation: str, info: Info) -> str:

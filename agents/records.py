@@ -46,6 +46,16 @@ class Truth:
 
 
 @dataclass(slots=True)
+class Signal:
+    """What hindsight adds to a turn."""
+
+    reward: float = 0.0  # before credit is given
+    credit: float = 0.0  # afterwards
+    tokens: list[float] = field(default_factory=list)  # to the advantage of each sampled token
+    hint: str | None = None
+
+
+@dataclass(slots=True)
 class Turn:
     parent: int | None
     observation: str  # what the agent saw before it acted
@@ -59,6 +69,9 @@ class Turn:
     credit: float | None = None
     value: float | None = None  # of its state, by the critic
     truth: Truth | None = None
+    progress: float | None = None  # how it changed info["progress"]
+    gold: str | None = None  # what the environment would have done, if it was asked. The agent never sees it
+    hindsight: Signal | None = None
 
 
 @dataclass(slots=True)
@@ -69,6 +82,8 @@ class Episode:
     observation: str  # the final one
     error: str | None = None
     info: dict[str, Any] = field(default_factory=dict)  # its last info["record"]
+    attempt: int = 1  # above 1, it was told how the attempt before it failed
+    borrowed: bool = False  # an earlier step's, which only shifts the baseline
 
 
 @dataclass(slots=True)
@@ -79,6 +94,10 @@ class Group:
     turns: list[Turn] = field(default_factory=list)
     episodes: list[Episode] = field(default_factory=list)
     probe_tokens: int = 0  # sampled to decide where to branch, and thrown away
+    lead: list[str] = field(default_factory=list)  # the expert's actions before its episodes began
+    expert_turns: int = 0  # how often the expert was asked
+    baseline: float | None = None  # what its task was expected to earn
+    skipped: bool = False  # played, and not trained on
     format: int = FORMAT
 
     def path(self, episode: Episode) -> list[Turn]:
@@ -91,6 +110,20 @@ class Group:
     @property
     def scored(self) -> list[Episode]:
         return [episode for episode in self.episodes if episode.stop != Stop.ERROR]
+
+    @property
+    def played(self) -> list[Episode]:
+        return [episode for episode in self.episodes if not episode.borrowed]
+
+    @property
+    def totals(self) -> list[float]:
+        """The rewards of the scored episodes that were played."""
+        return [sum(turn.reward for turn in self.path(each)) for each in self.scored if not each.borrowed]
+
+    @property
+    def tokens(self) -> int:
+        """All that its episodes had the policy read or write, with a turn that they share counted once."""
+        return self.sampled_tokens + sum(len(turn.tokens.added) for turn in self.turns if turn.tokens)
 
     @property
     def sampled_tokens(self) -> int:
@@ -106,6 +139,7 @@ class Group:
         self.turns += other.turns
         self.episodes += other.episodes
         self.probe_tokens += other.probe_tokens
+        self.expert_turns += other.expert_turns
         self.task_type = self.task_type or other.task_type
 
 

@@ -8,16 +8,21 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from hashlib import blake2b
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
 
 from turngym.agents.agent import Agent, MakeAgent, OutOfTokens, Seat
 from turngym.agents.config import RolloutSettings
 from turngym.agents.environments import Info, clean
+from turngym.agents.model_agent import ModelAgent
 from turngym.agents.policy import Key, Sample
 from turngym.agents.records import Episode, Group, Stop, Tokens, Turn, shared_prefix
 from turngym.agents.settings import UsageError
 from turngym.agents.tasks import Task
 from turngym.agents.threads import Hung, run_blocking
+
+Consult = Literal["", "expert_action", "gold_action"]
 
 
 @dataclass(slots=True)
@@ -54,6 +59,10 @@ class Job:
     seed: int  # the agent's; the world depends on the task alone
     start: Pause | None = None
     before_turn: Callable[["Playthrough"], Awaitable[None]] | None = None
+    agent: MakeAgent | None = None  # in place of the usual one
+    note: str = ""  # added to the first observation
+    lead: Sequence[str] = ()  # actions that are taken for the agent first, and not recorded
+    consult: Consult = ""  # what to record as each turn's `gold`
 
 
 def play_all(
@@ -102,7 +111,7 @@ class Playthrough:
         self._branches: list[tuple[int, asyncio.Task[Group]]] = []
         self._acting = False
         self._env = job.task.pool.take(job.start.world if job.start else None)
-        self.agent = (job.start.agent if job.start else make_agent)(Seat(self._env, job.seed, key))
+        self.agent = (job.start.agent if job.start else job.agent or make_agent)(Seat(self._env, job.seed, key))
         playing.append(self.agent)
 
     async def pause(self) -> Pause:
@@ -147,25 +156,41 @@ class Playthrough:
         if self.job.start:
             await self._env.restore(self.job.task.seed, self.job.task.id, self.job.start.world)
         else:
-            at.observation, at.info = await self._env.reset(self.job.task.seed, self.job.task.id)
+            await self._begin()
         if at.info.get("task_type") is not None:
             self.group.task_type = str(at.info["task_type"])
         while at.turns < self._settings.max_turns:
+            self._acting = False
             if self.job.before_turn is not None:
-                self._acting = False
                 await self.job.before_turn(self)
-            self._acting, state = True, self._state()
+            gold = clean(await getattr(self._env, self.job.consult)()) if self.job.consult else None
+            self.group.expert_turns += self.job.consult == "expert_action"
+            self._acting, state, before = True, self._state(), _progress(at.info)
             reply = await self.agent.act(at.observation, at.info)
             parent = len(turns) - 1 if turns else None
             turn = Turn(parent, at.observation, state, clean(reply.text), clean(reply.action), weight=at.weight)
-            turn.tokens = self._tokens(reply.sample) if reply.sample else None
+            turn.tokens, turn.gold = self._tokens(reply.sample) if reply.sample else None, gold
             turns.append(turn)
             at.last, at.turns = turn, at.turns + 1
             at.observation, turn.reward, terminated, truncated, at.info = await self._env.step(turn.action)
             turn.valid = bool(at.info.get("valid", True))
+            if before is not None and (after := _progress(at.info)) is not None:
+                turn.progress = after - before
             if stop := stop_reason(turn.reward, terminated, truncated, at.info):
                 return stop
         return Stop.TURN_LIMIT
+
+    async def _begin(self) -> None:
+        at, job = self.at, self.job
+        observation, at.info = await self._env.reset(job.task.seed, job.task.id)
+        at.observation = observation + job.note
+        for action in job.lead:
+            assert isinstance(self.agent, ModelAgent)
+            self.agent.follow(at.observation, at.info, action)
+            at.observation, _, terminated, truncated, at.info = await self._env.step(action)
+            at.turns += 1
+            if terminated or truncated:
+                raise RuntimeError("the environment is not repeatable: the expert's episode ended sooner in a replay")
 
     def _leave(self, sound: bool) -> None:
         if len(self._playing) > 1:  # a tree's last agent stays until `play` returns, to hold its place in the batch
@@ -191,6 +216,12 @@ class Playthrough:
         self.at.sampled += len(sample.ids)
         added = sample.context[kept:]
         return Tokens(kept, added, sample.ids, sample.logprobs, sample.allowed, sample.temperature, sample.version)
+
+
+def _progress(info: Info) -> float | None:
+    """Another's environment may mean something else by the key."""
+    value = info.get("progress")
+    return float(value) if isinstance(value, int | float | np.number) and np.isfinite(value) else None
 
 
 def _record(info: Info) -> dict[str, Any]:

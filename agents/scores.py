@@ -29,7 +29,7 @@ class Outcome:
 
 def outcomes(group: Group) -> list[Outcome]:
     result = []
-    for episode in group.episodes:
+    for episode in group.played:
         turns = group.path(episode)
         tokens = [turn.tokens for turn in turns if turn.tokens]
         outcome = Outcome(

@@ -17,7 +17,7 @@ from turngym.agents.served.process import find_executable
 from turngym.agents.settings import UsageError
 from turngym.cli.display import say
 from turngym.cli.recipe import BUNDLED, load_recipe
-from turngym.envs.household.alfworld import _split_folder, data_folder
+from turngym.envs.household.alfworld import split_folder, data_folder
 from turngym.sandbox.base import cache_folder
 from turngym.sandbox.bubblewrap import ISOLATE
 from turngym.trainers.config import TrainConfig
@@ -136,7 +136,7 @@ def _bubblewrap() -> Finding:
 
 def _alfworld() -> Finding:
     try:
-        return Finding(str(_split_folder(data_folder(), "train").parent))
+        return Finding(str(split_folder(data_folder(), "train").parent))
     except FileNotFoundError:
         return Finding(f"no training games in {data_folder()}", "turngym data alfworld, or set ALFWORLD_DATA")
 

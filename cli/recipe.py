@@ -31,8 +31,9 @@ def _read(name: str, folder: Path, chain: list[Path]) -> dict[str, Any]:
 
 
 def _apply(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Another environment or credit method does not inherit the arguments of the one it replaces."""
-    for table, key, default in (("env", "id", "turngym/Household-v0"), ("credit", "method", "graph")):
+    """Another environment or method does not inherit the arguments of the one it replaces."""
+    for table, key in (("env", "id"), ("credit", "method"), ("hindsight", "method"), ("selection", "method")):
+        default = getattr(TrainConfig.model_fields[table].default, key)
         old, new = base.get(table), changes.get(table)
         if isinstance(old, dict) and isinstance(new, dict) and key in new and new[key] != old.get(key, default):
             base = base | {table: {}}

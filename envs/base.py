@@ -14,14 +14,14 @@ from turngym.envs.space import UnicodeText
 from turngym.envs.tags import extract_action
 
 
-class Progress(NamedTuple):
+class Episode(NamedTuple):
     task: str
     turns: int
     last: "TextEnv.Outcome"
 
 
 class Snapshot(NamedTuple):
-    progress: Progress
+    episode: Episode
     world: Any
 
 
@@ -58,7 +58,7 @@ class TextEnv(gymnasium.Env[str, str], ABC):
         self.render_mode = render_mode
         self.observation_space = UnicodeText()
         self.action_space = UnicodeText()
-        self._progress: Progress | None = None
+        self._episode: Episode | None = None
 
     # Hooks
 
@@ -89,6 +89,14 @@ class TextEnv(gymnasium.Env[str, str], ABC):
     def expert_action(self) -> str:
         """A good action from the current state."""
         raise NotImplementedError(f"{type(self).__name__} has no expert.")
+
+    def gold_action(self) -> str:
+        """The one action that wins this task from any state, such as the right answer."""
+        raise NotImplementedError(f"{type(self).__name__} has no gold action.")
+
+    def progress(self) -> float | None:
+        """How much of the task is done, from 0 to 1. It must depend on the state alone, so that no loop can farm it."""
+        return None
 
     def random_action(self, rng: random.Random) -> str:
         """A well-formed action, for the random agent and a noisy expert where actions cannot be listed."""
@@ -122,8 +130,8 @@ class TextEnv(gymnasium.Env[str, str], ABC):
             task = self.tasks[int(self.np_random.integers(len(self.tasks)))]
         else:
             self.check_task(task)
-        self._progress = Progress(task, 0, self.Outcome(self.start(task)))
-        return self._progress.last.observation, self._info(self._progress)
+        self._episode = Episode(task, 0, self.Outcome(self.start(task)))
+        return self._episode.last.observation, self._info(self._episode)
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
         if not isinstance(action, str):
@@ -134,10 +142,10 @@ class TextEnv(gymnasium.Env[str, str], ABC):
         else:
             last, turns = self.act(self.parse(action)), turns + 1
             reward = float(last.success if last.reward is None else last.reward)
-        self._progress = Progress(task, turns, last)
+        self._episode = Episode(task, turns, last)
         terminated = bool(last.success or last.failure)
         truncated = not terminated and turns >= self.max_turns
-        return last.observation, reward, terminated, truncated, self._info(self._progress)
+        return last.observation, reward, terminated, truncated, self._info(self._episode)
 
     def snapshot(self) -> Snapshot:
         """The episode so far, for `restore` on any instance, any number of times."""
@@ -146,25 +154,27 @@ class TextEnv(gymnasium.Env[str, str], ABC):
     def restore(self, snapshot: Snapshot) -> None:
         if not isinstance(snapshot, Snapshot):
             raise TypeError(f"restore takes what snapshot returned, not {type(snapshot).__name__}.")
-        self._progress, self.world = snapshot.progress, self.copy_world(snapshot.world)
+        self._episode, self.world = snapshot.episode, self.copy_world(snapshot.world)
 
     def render(self) -> Any:
         return self._started().last.observation if self.render_mode == "ansi" else None
 
-    def _started(self) -> Progress:
-        if self._progress is None:
+    def _started(self) -> Episode:
+        if self._episode is None:
             raise ResetNeeded("No episode has started: call reset or restore first.")
-        return self._progress
+        return self._episode
 
-    def _info(self, progress: Progress) -> dict[str, Any]:
+    def _info(self, episode: Episode) -> dict[str, Any]:
         info: dict[str, Any] = {
-            "task": progress.task,
+            "task": episode.task,
             "task_type": self.task_type(),
-            "success": bool(progress.last.success),
-            "valid": bool(progress.last.valid),
+            "success": bool(episode.last.success),
+            "valid": bool(episode.last.valid),
             "state": self.state(),
             **self.extra_info(),
         }
+        if (progress := self.progress()) is not None:
+            info["progress"] = 1.0 if episode.last.success else float(progress)
         if (admissible := self.admissible()) is not None:
             info["admissible"] = list(admissible)
         return info

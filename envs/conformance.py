@@ -65,6 +65,7 @@ def _step(env: Env, action: str) -> Turn:
     _require(isinstance(observation, str), f"step must return text, not {type(observation).__name__}.")
     _require(math.isfinite(reward), f"Rewards must be finite, but {action[:40]!r} paid {reward}.")
     _require(isinstance(info.get("state", ""), str), "info['state'] must be a string.")
+    _require(0 <= info.get("progress", 0) <= 1, f"info['progress'] must be from 0 to 1, not {info.get('progress')}.")
     return Turn(observation, float(reward), bool(terminated), bool(truncated), deepcopy(info))
 
 

@@ -24,10 +24,13 @@ class State:
     warm_steps: int = 0
     steps: int = 0
     updates: int = 0
+    tokens: int = 0
+    expert_turns: int = 0
     seconds: float = 0.0
     metrics_bytes: int = 0
     before: dict[str, Any] | None = None  # the final set's scores; RL has begun once they are here
     source: dict[str, Any] = field(default_factory=dict)
+    selection: dict[str, Any] = field(default_factory=dict)
 
 
 def save(folder: Path, state: State, fill: Callable[[Path], None]) -> None:

@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 from pydantic import (
     ConfigDict,
@@ -17,10 +18,13 @@ from pydantic import (
 from turngym.agents.config import AgentSettings, EnvSettings, ModelSettings, RolloutSettings
 from turngym.agents.eval_config import TaskChoice
 from turngym.agents.served.config import PolicySettings
-from turngym.agents.settings import Settings, suggest
+from turngym.agents.settings import Settings, suggest, validate
 from turngym.agents.trees import TreeSettings
-from turngym.trainers.credit.methods import resolve_params
+from turngym.trainers.credit.methods import METHODS, resolve_params
+from turngym.trainers.hindsight.methods import HINDSIGHTS
+from turngym.trainers.hindsight.review import Hindsight
 from turngym.trainers.learner_config import LearnerSettings, TrainSettings, WarmStartSettings
+from turngym.trainers.selection import SELECTIONS, Selection
 
 
 class MixedEnv(EnvSettings):
@@ -55,12 +59,14 @@ class LoraSettings(Settings):
     modules: list[str] = []
 
 
-class CreditSettings(Settings):
+class MethodSettings(Settings):
     """A method, and beside it any parameters of that method."""
 
     model_config = ConfigDict(extra="allow")
 
-    method: str = "graph"
+    table: ClassVar[str]
+    methods: ClassVar[Mapping[str, type[Settings]]] = {}
+    method: str = "none"
 
     @model_validator(mode="before")
     @classmethod
@@ -68,14 +74,43 @@ class CreditSettings(Settings):
         if not isinstance(data, dict):
             return data
         params = {key: value for key, value in data.items() if key != "method"}
-        method = str(data.get("method", "graph"))
+        method = str(data.get("method", cls.model_fields["method"].default))
         for key in difflib.get_close_matches("method", params, cutoff=0.7):
-            raise ValueError(f"unknown setting 'credit.{key}'. Did you mean 'credit.method'?")
-        return {"method": method} | resolve_params(method, params, "credit.")
+            raise ValueError(f"unknown setting '{cls.table}.{key}'. Did you mean '{cls.table}.method'?")
+        return {"method": method} | cls.resolve(method, params)
+
+    @classmethod
+    def resolve(cls, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        if method not in cls.methods:
+            raise ValueError(f"unknown {cls.table}.method {method!r}. {suggest(method, cls.methods)}")
+        return validate(cls.methods[method], params, f"{cls.table}.").model_dump()
 
     @property
     def params(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
+
+
+class CreditSettings(MethodSettings):
+    table = "credit"
+    method: str = "graph"
+
+    @classmethod
+    def resolve(cls, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        return resolve_params(method, params, "credit.")
+
+
+class HindsightSettings(MethodSettings):
+    table, methods = "hindsight", HINDSIGHTS
+
+    def build(self) -> Hindsight:
+        return HINDSIGHTS[self.method](**self.params)
+
+
+class SelectionSettings(MethodSettings):
+    table, methods = "selection", SELECTIONS
+
+    def build(self) -> Selection:
+        return SELECTIONS[self.method](**self.params)
 
 
 class EvalSet(Settings):
@@ -125,6 +160,8 @@ class TrainConfig(Settings):
     train: TrainSettings = TrainSettings()
     learner: LearnerSettings = LearnerSettings()
     credit: CreditSettings = CreditSettings()
+    hindsight: HindsightSettings = HindsightSettings()
+    selection: SelectionSettings = SelectionSettings()
     eval: EvalSettings = EvalSettings()
 
     @field_validator("train", mode="before")
@@ -146,7 +183,17 @@ class TrainConfig(Settings):
             self._check_tree()
         if "env" in self.mix:
             raise ValueError("mix.env: that name is taken by the main environment")
+        self._check_methods()
         return self
+
+    def _check_methods(self) -> None:
+        credit, fitting = self.credit.method, self.selection.build().credit
+        if fitting and credit not in fitting:
+            raise ValueError(f"selection.method={self.selection.method} needs credit.method={' or '.join(fitting)}")
+        if self.train.group_size == 1 and credit in METHODS and METHODS[credit].siblings:
+            raise ValueError(f"credit.method={credit} compares siblings, so train.group_size must be at least 2")
+        if self.train.staleness and self.hindsight.build().reader() == ("", ""):
+            raise ValueError("with train.staleness the policy is busy playing: name another as hindsight.analyst")
 
     def _check_tree(self) -> None:
         tree, episode = self.tree, self.agent.episode_tokens

@@ -26,6 +26,7 @@ class Annotations:
 
     logprobs: list[float]  # for each target
     values: list[float]  # for each reply, if asked for
+    tokens: int = 0  # that the model was run on
 
 
 class Engine:
@@ -87,7 +88,7 @@ class Engine:
             "grad_norm": norm.item(),
             "logprob_gap": team.max(gap).item(),
             "trained_tokens": sum(len(reply.targets) for reply in replies(rows)),
-            "computed_tokens": sum(len(trees) * len(trees[0].ids) for hand in passes for trees in hand if trees),
+            "computed_tokens": _computed(passes),
         }
 
     @torch.no_grad()
@@ -98,13 +99,14 @@ class Engine:
         for number, reply in enumerate(replies(rows)):
             places[id(reply)] = number, range(count, count := count + len(reply.targets))
         logp_N, value_S = (torch.zeros(size, device=team.device) for size in (count, len(places) * values))
+        passes = self._layout.passes(rows, values, self._settings.micro_batch_tokens, team.size)
         with self._using_reference() if reference else nullcontext():
-            for trees in self._layout.passes(rows, values, self._settings.micro_batch_tokens, team.size)[team.rank]:
+            for trees in passes[team.rank]:
                 scores, here = self._score(trees, values), [places[id(reply)] for reply in _replies(trees)]
                 logp_N[[index for _, span in here for index in span]] = scores.logp_N
                 if values:
                     value_S[[number for number, _ in here]] = scores.value_S
-        return Annotations(team.sum(logp_N).tolist(), team.sum(value_S).tolist())
+        return Annotations(team.sum(logp_N).tolist(), team.sum(value_S).tolist(), _computed(passes))
 
     def logprobs(self, sequences: list[list[int]]) -> list[list[float]]:
         rows = [Row(ids, [Reply(1, [Target(place) for place in range(1, len(ids))])]) for ids in sequences if ids[1:]]
@@ -177,6 +179,10 @@ class Engine:
         for name, weight in self.weights.items():
             other, self._reference[name] = self._reference[name], weight.detach().clone()
             weight.copy_(other)
+
+
+def _computed(passes: Sequence[Sequence[Pass]]) -> int:
+    return sum(len(trees) * len(trees[0].ids) for hand in passes for trees in hand if trees)
 
 
 def _replies(trees: Pass) -> list[Reply]:

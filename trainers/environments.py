@@ -21,6 +21,8 @@ class Environments:
         mixture = {"env": config.env} | config.mix
         self.weights = {name: env.mix_weight for name, env in mixture.items()}
         self.training = {name: self._open(env.model_dump(exclude={"mix_weight"})) for name, env in mixture.items()}
+        changes = config.warm_start.env
+        self.warm = self.training | ({"env": self._open(self._changed(changes))} if changes else {})
         self.evaluation = {name: self._open_set(chosen) for name, chosen in config.eval.sets.items()}
 
     def resolved_config(self) -> TrainConfig:
@@ -35,37 +37,45 @@ class Environments:
     def is_held_out(self, name: str) -> bool:
         """False if a task of this set is one that training can draw."""
         tasks = [job.task for job in self.evaluation[name][:100]]
-        pools = [pool for pool in self.training.values() if pool.settings.id == tasks[0].pool.settings.id]
+        pools = [pool for pool in self._all_training() if pool.settings.id == tasks[0].pool.settings.id]
         return not any(_same_task(task, pool) for task in tasks for pool in pools)
 
     def try_out(self) -> None:
         """Play one turn of each training environment, to see that it has what the settings ask of it."""
-        config = self._config
+        config, hindsight = self._config, self._config.hindsight.build()
 
         class Probe(Expert):
             async def act(self, observation: str, info: Info) -> Reply:
-                if config.warm_start.steps:
+                if config.warm_start.steps or config.selection.build().uses_expert:
                     await super().act(observation, info)
                 for key in ("restricted", "show_admissible"):
                     if getattr(config.agent, key):
                         admissible(info, f"agent.{key}=true")
                 if config.warm_start.steps and config.warm_start.noise:
                     await self._env.random_action(self._random, info)
+                if hindsight.uses_progress and "progress" not in info:
+                    raise UsageError(f"{self._env.id} has no info['progress'], which this hindsight.method follows")
                 if config.tree.branch != "never":
                     await self._env.snapshot()
                 return Reply("", "")
 
-        jobs = [Job(choose_tasks(pool, 1)[0], 0, 0) for pool in self.training.values()]
+        jobs = [Job(choose_tasks(pool, 1)[0], 0, 0, consult=hindsight.consult) for pool in self._all_training()]
         one_turn = config.rollout.model_copy(update={"max_turns": 1})
         play_all(jobs, lambda seat: Probe(seat, noise=0.0), one_turn, lambda index, group: None)
+
+    def _all_training(self) -> list[EnvPool]:
+        return list(dict.fromkeys([*self.training.values(), *self.warm.values()]))
 
     def _open(self, settings: dict[str, Any]) -> EnvPool:
         pool = open_pool(validate(EnvSettings, settings, "env."), self._config.rollout)
         return self._stack.enter_context(closing(pool))
 
-    def _open_set(self, chosen: EvalSet) -> list[Job]:
+    def _changed(self, changes: dict[str, Any]) -> dict[str, Any]:
         main = self.training["env"].settings.model_dump()
-        settings = (main if chosen.env.get("id", main["id"]) == main["id"] else {}) | chosen.env
+        return (main if changes.get("id", main["id"]) == main["id"] else {}) | changes
+
+    def _open_set(self, chosen: EvalSet) -> list[Job]:
+        settings = self._changed(chosen.env)
         if chosen.split and _takes_split(settings, chosen.split):
             settings = settings | {"split": chosen.split} | chosen.env
         return evaluation_jobs(choose_tasks(self._open(settings), chosen.tasks), chosen.samples, self._config.seed)

@@ -16,6 +16,7 @@ from turngym.trainers.config import TrainConfig
 _MAY_CHANGE = (
     *MAY_CHANGE,
     "train.steps",
+    "train.token_budget",
     "eval.every",
     *(f"learner.{key}" for key in ("ranks", "gradient_checkpointing", "packing", "logit_tokens", "timeout")),
     *(f"{phase}.{key}" for phase in ("warm_start", "train") for key in ("micro_batch_tokens", "checkpoint_every")),

@@ -47,12 +47,15 @@ class WarmStartSettings(OptimiserSettings):
     noise: float = Field(default=0.0, ge=0, le=1)
     wins_only: bool = False
     reuse: PositiveInt = 1
+    env: dict[str, Any] = {}
 
 
 class TrainSettings(OptimiserSettings):
     steps: NonNegativeInt = 100
     tasks: PositiveInt = 8
-    group_size: int = Field(default=8, ge=2)
+    group_size: PositiveInt = 8
+    distinct_tasks: NonNegativeInt = 0  # 0 is all
+    token_budget: NonNegativeInt = 0  # 0 is none
     minibatches: PositiveInt = 1
     minibatch_turns: NonNegativeInt = 0
     staleness: NonNegativeInt = 0

@@ -24,6 +24,8 @@ from turngym.trainers.demonstrations import Demonstrator
 from turngym.trainers.devices import divide
 from turngym.trainers.environments import Environments
 from turngym.trainers.folder import claim_run_folder
+from turngym.trainers.hindsight.analyst import Analyst
+from turngym.trainers.hindsight.review import Review
 from turngym.trainers.learner import Learner, open_learner
 from turngym.trainers.metrics import Metrics
 from turngym.trainers.models import scratch_model
@@ -78,7 +80,8 @@ class Run:
     ) -> None:
         self.config, self.out, self.envs, self.parts, self.progress = config, out, envs, parts, progress
         self.model, self.learner = model, model.learner
-        self.plan = Plan(config.train.group_size, config.tree, config.agent.episode_tokens)
+        self.hindsight = config.hindsight.build()
+        self.plan = Plan(config.train.group_size, config.tree, config.agent.episode_tokens, self.hindsight.consult)
 
         checkpoint = checkpoints.latest(out / "checkpoints")
         self.state = checkpoints.read_state(checkpoint) if checkpoint else checkpoints.State()
@@ -98,7 +101,7 @@ class Run:
         if state.before is None:
             self.begin_rl()
         with self.rollouts() as next_groups:
-            while state.steps < config.train.steps:
+            while not self.is_done():
                 (self.out / "summary.json").unlink(missing_ok=True)
                 self.rl_step(next_groups)
         before = state.before or {}
@@ -113,6 +116,8 @@ class Run:
             "seconds": time.monotonic() - self.started,
             "steps": state.steps,
             "updates": state.updates,
+            "tokens": state.tokens,
+            "expert_turns": state.expert_turns,
             "max_logprob_gap": self.metrics.largest_gap(on_policy=not config.train.staleness),
             "trained_on": {name: counts[name] | pool.facts for name, pool in self.envs.training.items()},
             "final_set": config.eval.final,
@@ -124,12 +129,18 @@ class Run:
         write_json(self.out / "summary.json", summary)
         return summary
 
+    def is_done(self) -> bool:
+        return self.state.steps >= self.config.train.steps or 0 < self.config.train.token_budget <= self.state.tokens
+
     def enter_phase(self) -> None:
         """The warm start and RL each have their own optimiser and their own order of tasks."""
         warm = self.state.before is None
         self.learner.begin(self.config.warm_start if warm else self.config.train)
         seed = derive_seed(self.config.seed, "warm_start" if warm else "train")
-        self.source = TaskSource(self.envs.training, self.envs.weights, seed, self.state.source)
+        selection = None if warm else self.config.selection.build()
+        limit = 0 if warm else self.config.train.distinct_tasks
+        pools, weights = self.envs.warm if warm else self.envs.training, self.envs.weights
+        self.source = TaskSource(pools, weights, seed, self.state.source, selection, self.state.selection, limit)
 
     def warm_step(self) -> None:
         settings, state = self.config.warm_start, self.state
@@ -141,6 +152,7 @@ class Run:
         queue = collect(self.source, demonstrator, self.config.rollout, settings.episodes, 1, seed)
         metrics = imitate(self.learner, queue, settings, state.warm_steps)
         state.warm_steps += 1
+        state.expert_turns += sum(len(group.turns) for group in queue)
         self.log("warm_start", state.warm_steps, metrics)
         self.progress.update("warm start", state.warm_steps, settings.steps, {"loss": metrics.get("loss")})
         if state.warm_steps % settings.checkpoint_every == 0 or state.warm_steps == settings.steps:
@@ -179,8 +191,12 @@ class Run:
         before = self.model.sampler.work()
         queue = next_groups()
         sampled = time.monotonic()
+        rescored = self.review(queue)
         metrics = reinforce(self.learner, queue, config, state.steps, state.steps)
+        metrics |= {"tokens": rescored + sum(group.tokens for group in queue), "hindsight_tokens": rescored}
         state.steps += 1
+        state.tokens += metrics["tokens"]
+        state.expert_turns += sum(group.expert_turns for group in queue)
         state.updates += metrics["updates"]
         metrics |= {"rollout_seconds": sampled - started, "update_seconds": time.monotonic() - sampled}
         metrics["sampled_tokens"] = sum(group.sampled_tokens for group in queue)
@@ -191,8 +207,16 @@ class Run:
         self.progress.update("train", state.steps, config.train.steps, metrics)
         if config.eval.every and state.steps % config.eval.every == 0:
             self.evaluate_periodic_sets()
-        if state.steps % config.train.checkpoint_every == 0 or state.steps == config.train.steps:
+        if state.steps % config.train.checkpoint_every == 0 or self.is_done():
             self.save()
+
+    def review(self, groups: list[Group]) -> int:
+        """Add what hindsight says of each turn, and return the tokens which that took."""
+        model = self.model
+        analyst = Analyst(model.sampler.policy, model.chat, model.max_context, *self.hindsight.reader() or ())
+        review = Review(self.learner.annotate, model.chat, model.max_context, analyst)
+        self.hindsight.annotate([group for group in groups if not group.skipped], review)
+        return review.tokens
 
     def agents(self, temperature: float) -> MakeAgent:
         model = self.model

@@ -102,5 +102,6 @@ def _sample_text(config: TrainConfig, envs: Environments, parts: AgentParts) -> 
             return reply
 
     seed = derive_seed(config.seed, "text")
-    collect(TaskSource(envs.training, envs.weights, seed), Reader, config.rollout, config.scratch.episodes, 1, seed)
+    for pools in [envs.training] if envs.warm == envs.training else [envs.training, envs.warm]:
+        collect(TaskSource(pools, envs.weights, seed), Reader, config.rollout, config.scratch.episodes, 1, seed)
     return iter(texts)

@@ -43,7 +43,7 @@ class Objective:
         return self.train is not None and self.train.loss == "aspo"
 
     def has_gradient(self, reply: Reply) -> bool:
-        pulled = reply.advantage or self.train is None or self.train.kl
+        pulled = reply.advantage or self.train is None or self.train.kl or any(t.advantage for t in reply.targets)
         return bool(reply.weight and ((reply.targets and pulled) or reply.value_target is not None))
 
     def __call__(self, replies: Sequence[Reply], scores: Scores, totals: Totals) -> tuple[Tensor, Tensor, Tensor]:
@@ -54,7 +54,8 @@ class Objective:
             for sequence, reply in enumerate(replies)
             for share in [self._share(reply, totals) if reply.targets else 0.0]
             for target in reply.targets
-            for number in (target.old, target.sampler, target.reference, reply.advantage, share, sequence)
+            for advantage in [reply.advantage + target.advantage]
+            for number in (target.old, target.sampler, target.reference, advantage, share, sequence)
         ]
         columns = torch.from_numpy(np.array(table, float).reshape(-1, 6).T.copy()).to(logp_N)
         old_N, sampler_N, reference_N, advantage_N, share_N, sequence_N = columns

@@ -16,6 +16,7 @@ class Target:
     sampler: float = 0.0
     old: float = math.nan  # by the learner, before the batch's first update, once annotated
     reference: float = 0.0  # once annotated
+    advantage: float = 0.0  # its own, on top of its reply's
 
 
 @dataclass(slots=True)
@@ -64,7 +65,7 @@ def pack(groups: Iterable[Group]) -> list[Row]:
                         rows.append(row)
                     row.ids += tokens.added
                     start, advantage = len(row.ids), 1.0 if turn.credit is None else turn.credit
-                    targets = _targets(tokens, start)
+                    targets = decisions(tokens, start, turn.hindsight.tokens if turn.hindsight else ())
                     row.replies.append(
                         Reply(start, targets, tokens.temperature, turn.weight, advantage, None, number, index)
                     )
@@ -104,9 +105,12 @@ def cut_by_turns(rows: Sequence[Row], turns: int) -> list[list[Row]]:
     return parts
 
 
-def _targets(tokens: Tokens, start: int) -> list[Target]:
-    if not tokens.allowed:
-        return [Target(start + index, None, logprob) for index, logprob in enumerate(tokens.logprobs)]
-    choices = enumerate(zip(tokens.allowed, tokens.logprobs, strict=True))
-    # A forced token was no decision.
-    return [Target(start + index, allowed, logprob) for index, (allowed, logprob) in choices if len(allowed) > 1]
+def decisions(tokens: Tokens, start: int, advantages: Sequence[float] = ()) -> list[Target]:
+    """The sampled tokens, placed from `start` on. A forced token was no decision."""
+    count = len(tokens.sampled)
+    table = zip(tokens.allowed or [None] * count, tokens.logprobs, advantages or [0.0] * count, strict=True)
+    return [
+        Target(position, allowed, logprob, advantage=advantage)
+        for position, (allowed, logprob, advantage) in enumerate(table, start)
+        if allowed is None or len(allowed) > 1
+    ]

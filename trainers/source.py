@@ -13,6 +13,7 @@ from turngym.agents.environments import EnvPool
 from turngym.agents.records import Group, Stop
 from turngym.agents.seeds import derive_seed
 from turngym.agents.tasks import HELD_OUT_SEEDS, Task, listed_task
+from turngym.trainers.selection import Memory, Selection
 
 COUNTS = ("tasks", "episodes", "successes", "errors")
 Ticket = tuple[str, int]  # an environment, and how many of its tasks were drawn before
@@ -21,13 +22,22 @@ Ticket = tuple[str, int]  # an environment, and how many of its tasks were drawn
 class TaskSource:
     """Draws an environment by weight, then its next task: all of them in a shuffled order, before any repeats.
 
-    It keeps `state` up to date in place. Made from a saved one, it first repeats the tasks it never heard back from.
+    It keeps `state`, and the `memory` of its selection, up to date in place. Made from saved ones, it first repeats
+    the tasks it never heard back from. With a `limit`, only so many tasks of each environment are ever drawn.
     """
 
     def __init__(
-        self, pools: Mapping[str, EnvPool], weights: Mapping[str, float], seed: int, state: dict[str, Any] | None = None
+        self,
+        pools: Mapping[str, EnvPool],
+        weights: Mapping[str, float],
+        seed: int,
+        state: dict[str, Any] | None = None,
+        selection: Selection | None = None,
+        memory: Memory | None = None,
+        limit: int = 0,
     ) -> None:
-        self._pools, self._weights, self._seed = pools, weights, seed
+        self._pools, self._weights, self._seed, self._limit = pools, weights, seed, limit
+        self.selection, self.memory = selection or Selection(), {} if memory is None else memory
         self.state = {} if state is None else state
         for name in pools:
             self.state.setdefault(name, dict.fromkeys(COUNTS, 0)).setdefault("unheard", [])
@@ -43,13 +53,15 @@ class TaskSource:
     def ticket(self, task: Task) -> Ticket:
         return self._tickets[id(task)][1]
 
-    def hear(self, task: Task, group: Group) -> None:
+    def hear(self, task: Task, group: Group | None) -> None:
         _, (name, number) = self._tickets.pop(id(task))
         counts = self.state[name]
         counts["unheard"].remove(number)
-        counts["episodes"] += len(group.episodes)
-        counts["successes"] += sum(episode.stop == Stop.SUCCESS for episode in group.episodes)
-        counts["errors"] += len(group.episodes) - len(group.scored)
+        if group:
+            counts["episodes"] += len(group.played)
+            counts["successes"] += sum(episode.stop == Stop.SUCCESS for episode in group.played)
+            counts["errors"] += len(group.episodes) - len(group.scored)
+            self.selection.hear(group, self.memory)
 
     def _next_ticket(self) -> Ticket:
         drawn = sum(counts["tasks"] for counts in self.state.values())
@@ -62,6 +74,8 @@ class TaskSource:
 
     def _task(self, name: str, number: int) -> Task:
         pool = self._pools[name]
+        if self._limit:
+            number %= min(self._limit, len(pool.tasks)) if pool.tasks else self._limit
         if pool.tasks is None:
             return Task(pool, None, HELD_OUT_SEEDS + derive_seed(self._seed, name, number) % (2**31 - HELD_OUT_SEEDS))
         epoch, place = divmod(number, len(pool.tasks))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from turngym.agents.records import Group, Stop
+from turngym.agents.records import Group, Stop, Turn
 from turngym.agents.scores import outcomes, summarise
 from turngym.trainers.config import CreditSettings, TrainConfig
 from turngym.trainers.credit.records import turn_credit, value_targets
@@ -25,12 +25,13 @@ def imitate(learner: Learner, groups: Sequence[Group], settings: WarmStartSettin
 
 
 def reinforce(
-    learner: Learner, groups: Sequence[Group], config: TrainConfig, step: int, version: int
+    learner: Learner, played: Sequence[Group], config: TrainConfig, step: int, version: int
 ) -> dict[str, Any]:
     """`version` is that of the current weights: the number of RL steps behind them."""
+    groups = [group for group in played if not group.skipped]
     settings, critic = config.train, needs_values(config.credit)
     objective = Objective(settings, config.agent.reply_tokens)
-    rows, metrics = pack(groups), _describe(groups)
+    rows, metrics = pack(groups), _describe(played)
     if critic:
         metrics |= _run_critic(learner, groups, rows, config.credit)
     assign_credit(groups, config.credit)
@@ -41,8 +42,7 @@ def reinforce(
         tokens = groups[reply.group].turns[reply.turn].tokens
         return version - tokens.version if tokens else 0
 
-    metrics["groups_with_signal"] = fmean(any(turn.credit for turn in group.turns) for group in groups)
-    metrics["groups_mixed"] = fmean(len({each.stop == Stop.SUCCESS for each in group.scored}) > 1 for group in groups)
+    metrics |= _signal(played)
     if logprobs := [target.sampler for row in rows for target in row.targets]:
         metrics["entropy"] = -fmean(logprobs)
     if ages := [age(reply) for reply in replies(rows)]:
@@ -70,7 +70,7 @@ def reinforce(
 def assign_credit(groups: Sequence[Group], settings: CreditSettings) -> None:
     for group, credits in zip(groups, turn_credit(groups, settings.method, settings.params), strict=True):
         for turn, credit in zip(group.turns, credits, strict=True):
-            turn.credit = credit
+            turn.credit = credit + turn.hindsight.credit if turn.hindsight and credit is not None else credit
 
 
 def _score(learner: Learner, rows: Sequence[Row], values: bool = False) -> list[float]:
@@ -110,6 +110,30 @@ def _combine(results: Sequence[dict[str, Any]], averaged: Sequence[str]) -> dict
         metrics |= {key: sum(result[key] for result in made) for key in ("trained_tokens", "computed_tokens")}
     if reasons := sorted({result["skipped"] for result in results if "skipped" in result}):
         metrics["skipped"] = "; ".join(reasons)
+    return metrics
+
+
+def _signal(groups: Sequence[Group]) -> dict[str, Any]:
+    """How much the groups had to teach, and what the selection did about it."""
+
+    def teaches(turn: Turn) -> bool:
+        return bool(turn.tokens and (turn.credit or (turn.hindsight and any(turn.hindsight.tokens))))
+
+    def mixed(group: Group) -> bool:
+        return len({each.stop == Stop.SUCCESS for each in group.scored if not each.borrowed}) > 1
+
+    count = max(len(groups), 1)
+    metrics: dict[str, Any] = {
+        "groups_with_signal": sum(any(map(teaches, group.turns)) for group in groups) / count,
+        "groups_mixed": sum(map(mixed, groups)) / count,
+        "groups_skipped": sum(group.skipped for group in groups) / count,
+        "mean_lead": sum(len(group.lead) for group in groups) / count,
+    }
+    episodes = [each for group in groups for each in group.scored if not each.borrowed]
+    if (most := max((each.attempt for each in episodes), default=1)) > 1:
+        firsts = sum(each.attempt == 1 for each in episodes)
+        wins = [each.attempt for each in episodes if each.stop == Stop.SUCCESS]
+        metrics["resolved_at"] = {str(k): sum(attempt <= k for attempt in wins) / firsts for k in range(1, most + 1)}
     return metrics
 
 

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
+from itertools import count
 from queue import SimpleQueue
 
 from turngym.agents.agent import MakeAgent
@@ -11,8 +12,7 @@ from turngym.agents.config import RolloutSettings
 from turngym.agents.records import Group
 from turngym.agents.rollout import Job, play
 from turngym.agents.seeds import derive_seed
-from turngym.agents.tasks import Task
-from turngym.trainers.collect import Plan, merge, require_episodes
+from turngym.trainers.collect import Order, Plan, require_episodes, usable
 from turngym.trainers.source import TaskSource
 
 
@@ -24,8 +24,8 @@ class Stream:
 
     def __init__(self, source: TaskSource, make_agent: MakeAgent, rollout: RolloutSettings, plan: Plan, seed: int):
         self._source, self._make_agent, self._rollout, self._plan, self._seed = source, make_agent, rollout, plan, seed
-        self._finished: SimpleQueue[tuple[Task, Future[Group]]] = SimpleQueue()
-        self._ahead = self._jobs = 0
+        self._finished: SimpleQueue[tuple[Order, Future[None]]] = SimpleQueue()
+        self._ahead, self._jobs = 0, count()
         self._room = asyncio.Semaphore(plan.concurrency(rollout))
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._run, name="rollouts", daemon=True)
@@ -34,16 +34,21 @@ class Stream:
     def fill(self, ahead: int) -> None:
         """Start groups until this many are being played or waiting to be taken."""
         while self._ahead < ahead:
-            self._start(self._source.draw())
+            self._start()
 
-    def take(self, count: int) -> list[Group]:
-        """The first `count` to finish. Broken tasks finish first, so if all of those are, it waits for a sound one."""
+    def take(self, wanted: int) -> list[Group]:
+        """The first to finish. Broken tasks finish first, so if all of those are, it waits for a sound one."""
         groups: list[Group] = []
-        while len(groups) < count or (self._ahead and not any(group.scored for group in groups)):
-            task, future = self._finished.get()
-            groups.append(future.result())
-            self._source.hear(task, groups[-1])
-            self._ahead -= 1
+        due, spare = wanted, wanted * (self._source.selection.most_draws() - 1)
+        while self._ahead and (due > 0 or not any(group.totals for group in groups)):
+            order, future = self._finished.get()
+            future.result()
+            self._source.hear(order.task, order.group)
+            self._ahead, due = self._ahead - 1, due - 1
+            groups += [order.group] if order.group else []
+            if spare and usable(groups) + due < wanted:
+                self._start()
+                due, spare = due + 1, spare - 1
         require_episodes(groups)
         return groups
 
@@ -59,14 +64,16 @@ class Stream:
             with suppress(SystemExit, KeyboardInterrupt):
                 return self._loop.run_forever()
 
-    def _start(self, task: Task) -> None:
-        jobs = self._plan.jobs(task, (derive_seed(self._seed, *self._source.ticket(task)),))
-        future = asyncio.run_coroutine_threadsafe(self._play_group(task, jobs, self._jobs), self._loop)
-        future.add_done_callback(lambda done: self._finished.put((task, done)))
-        self._ahead, self._jobs = self._ahead + 1, self._jobs + len(jobs)
+    def _start(self) -> None:
+        task = self._source.draw()
+        order = Order(self._source, task, self._plan, (derive_seed(self._seed, *self._source.ticket(task)),))
+        future = asyncio.run_coroutine_threadsafe(self._fill_order(order), self._loop)
+        future.add_done_callback(lambda done: self._finished.put((order, done)))
+        self._ahead += 1
 
-    async def _play_group(self, task: Task, jobs: list[Job], first: int) -> Group:
-        return merge(task, await asyncio.gather(*(self._play(job, index) for index, job in enumerate(jobs, first))))
+    async def _fill_order(self, order: Order) -> None:
+        while order.jobs:
+            order.deliver(await asyncio.gather(*(self._play(job, next(self._jobs)) for job in order.jobs)))
 
     async def _play(self, job: Job, index: int) -> Group:
         async with self._room:

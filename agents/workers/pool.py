@@ -82,6 +82,9 @@ class RemoteEnv(EnvHandle):
     async def expert_action(self) -> str:
         return str(await self._logged("expert_action"))  # an expert may keep a plan of its own
 
+    async def gold_action(self) -> str:
+        return str(await self._logged("gold_action"))
+
     async def random_action(self, rng: random.Random, info: Info) -> str:
         if "admissible" in info:
             return await super().random_action(rng, info)

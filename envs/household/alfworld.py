@@ -34,7 +34,7 @@ class ALFWorld(HouseholdEngine):
         require_known("split", split, SPLITS)
         self.split = split
         self.data_dir = data_folder(data_dir)
-        self.folder = _split_folder(self.data_dir, split)
+        self.folder = split_folder(self.data_dir, split)
         self.tasks, self.left_out = _list_games(self.folder, self.folder.stat().st_mtime_ns)
         if dialect is None:
             dialect = read_game(self.folder / self.tasks[0] / GAME_FILE).dialect
@@ -58,7 +58,7 @@ def data_folder(folder: str | os.PathLike[str] | None = None) -> Path:
     return Path(folder or os.environ.get("ALFWORLD_DATA") or "~/.cache/alfworld").expanduser().resolve()
 
 
-def _split_folder(root: Path, split: str) -> Path:
+def split_folder(root: Path, split: str) -> Path:
     if found := _find(root, split):
         return found
     if present := [other for other in SPLITS if _find(root, other)]:

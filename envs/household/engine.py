@@ -8,6 +8,7 @@ from typing import Any
 from turngym.envs.base import TextEnv
 from turngym.envs.household import wording
 from turngym.envs.household.expert import expert_action
+from turngym.envs.household.progress import progress
 from turngym.envs.household.scene import Scene
 from turngym.envs.household.tools import household_tools
 from turngym.envs.household.world import Action, World, apply, is_won
@@ -61,6 +62,9 @@ class HouseholdEngine(TextEnv):
             sorted(_useful_searches(world, changed)),
         )
         return blake2b(repr(facts).encode(), digest_size=8).hexdigest()
+
+    def progress(self) -> float:
+        return progress(self.world)
 
     def task_type(self) -> str:
         return self.world.scene.goal.type

@@ -51,6 +51,7 @@ class Research(NamedTuple):
     seen: frozenset[str] = frozenset()  # passage ids
     found: frozenset[str] = frozenset()  # titles of the evidence
     latest: tuple[Passage, ...] = ()  # of this turn
+    sighted: bool = False  # a passage held the answer; kept only where no evidence is marked
     answered: bool = False
 
 
@@ -133,7 +134,9 @@ class Search(TextEnv):
                 titles = {passage.title.casefold() for passage in passages}
                 found = world.found.union(title for title in world.question.evidence if title.casefold() in titles)
                 seen = world.seen.union(passage.id for passage in passages)
-                self.world = Research(world.question, world.queries | {query}, seen, found, passages)
+                texts = (f"{passage.title} {passage.text}" for passage in passages if not world.question.evidence)
+                sighted = world.sighted or any(protocol.mentions(text, world.question.answers) for text in texts)
+                self.world = Research(world.question, world.queries | {query}, seen, found, passages, sighted)
                 return self.Outcome(protocol.show_passages(passages, self._passage_chars))
             case ("answer", answer):
                 self.world = world._replace(latest=(), answered=True)
@@ -148,6 +151,14 @@ class Search(TextEnv):
         # Where the evidence is marked, other passages do not bear on the task, so searches that differ in them merge.
         facts = (world.question.id, sorted(world.found if world.question.evidence else world.seen), world.answered)
         return blake2b(ascii(facts).encode(), digest_size=8).hexdigest()
+
+    def progress(self) -> float:
+        """Each piece of evidence is one step, and the right answer is the last."""
+        world = self.world
+        return (len(world.found) + world.sighted) / (len(set(world.question.evidence) or {""}) + 1)
+
+    def gold_action(self) -> str:
+        return f"<answer>{self.world.question.answers[0]}</answer>"
 
     def task_type(self) -> str:
         return self.world.question.source or self.world.question.kind or "default"
@@ -165,7 +176,7 @@ class Search(TextEnv):
         wanted = [title for title in world.question.evidence or [world.question.text] if title not in world.found]
         query = next((query for query in map(str.strip, wanted) if query not in world.queries), None)
         if query is None or turns_left <= 1:
-            return f"<answer>{world.question.answers[0]}</answer>"
+            return self.gold_action()
         return f"<search>{query}</search>"
 
     def random_action(self, rng: random.Random) -> str:

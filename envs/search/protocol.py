@@ -38,6 +38,11 @@ def exact_match(answer: str, golds: Sequence[str]) -> float:
     return float(bool(words) and any(words == _words(gold) for gold in golds))
 
 
+def mentions(text: str, golds: Sequence[str]) -> bool:
+    words = f" {' '.join(_words(text))} "
+    return any(f" {' '.join(_words(gold))} " in words for gold in golds)
+
+
 def token_f1(answer: str, golds: Sequence[str]) -> float:
     given = Counter(_words(answer))
     scores = [2 * (given & gold).total() / (given + gold).total() for gold in map(Counter, map(_words, golds)) if gold]

@@ -17,6 +17,7 @@ from turngym.envs.swe.expert import Plan
 from turngym.envs.swe.grading import Grader
 from turngym.envs.swe.instances import Instance
 from turngym.envs.swe.listing import list_tasks
+from turngym.envs.swe.progress import progress
 from turngym.envs.swe.repository import Tree
 from turngym.envs.swe.sandboxes import Sandboxes
 from turngym.envs.swe.verdicts import Verdict
@@ -116,6 +117,9 @@ class SWE(TextEnv):
     def state(self) -> str:
         return hashlib.blake2b(f"{self.world.instance.id} {self.world.tree.id}".encode(), digest_size=8).hexdigest()
 
+    def progress(self) -> float:
+        return progress(self.world.instance, self.world.patch or b"")
+
     def task_type(self) -> str:
         return self.world.instance.task_type
 
@@ -148,11 +152,11 @@ class SWE(TextEnv):
         return faults + ["The empty patch passes."] * self._grader.grade(instance, b"").resolved
 
     def snapshot(self) -> Snapshot:
-        progress, saved = self._started(), None
+        episode, saved = self._started(), None
         if self.world.sandbox and not self.world.verdict:
             with suppress(SandboxWrecked):  # the copy then fails at its next turn
                 saved = self.world.sandbox.snapshot()
-        return Snapshot(progress, replace(self.world, sandbox=saved))
+        return Snapshot(episode, replace(self.world, sandbox=saved))
 
     def restore(self, snapshot: Snapshot) -> None:
         if not (isinstance(snapshot, Snapshot) and isinstance(snapshot.world, Work)):
@@ -162,7 +166,7 @@ class SWE(TextEnv):
         if snapshot.world.sandbox:
             with suppress(SandboxWrecked):
                 sandbox = snapshot.world.sandbox.start()
-        self._progress, self.world = snapshot.progress, replace(snapshot.world, sandbox=sandbox)
+        self._episode, self.world = snapshot.episode, replace(snapshot.world, sandbox=sandbox)
 
     def close(self) -> None:
         self._leave()
@@ -188,6 +192,6 @@ class SWE(TextEnv):
         return self.Outcome(observation, success=verdict.resolved, failure=not verdict.resolved)
 
     def _leave(self) -> None:
-        if self._progress and self.world.sandbox:
+        if self._episode and self.world.sandbox:
             self.world.sandbox.close()
-        self._progress = None
+        self._episode = None

@@ -28,6 +28,7 @@ class Episode:
     weights: Sequence[float] = ()
     tree: Hashable = None
     stop: str | None = None
+    baseline: float = 0.0
 
     def __len__(self) -> int:
         return len(self.rewards)

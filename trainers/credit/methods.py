@@ -18,6 +18,7 @@ from turngym.trainers.credit.gigpo import gigpo, hgpo
 from turngym.trainers.credit.graph import graph
 from turngym.trainers.credit.grpo import dr_grpo, grpo, rloo
 from turngym.trainers.credit.reading import read_group
+from turngym.trainers.credit.spo import spo, spo_pp
 from turngym.trainers.credit.stepwise import siop_advantage, spa
 from turngym.trainers.credit.trees import tempo, tree_grpo, treeps
 from turngym.trainers.credit.whitened import rebn, reinforce_pp, reinforce_pp_baseline
@@ -43,6 +44,8 @@ METHODS = {
     "reinforce_pp_baseline": Method(reinforce_pp_baseline, reads=("tokens",), per_batch=True),
     "rebn": Method(rebn, per_batch=True, siblings=False),
     "gae": Method(gae, needs=("values",), reads=("tokens",), per_batch=True, siblings=False),
+    "spo": Method(spo, reads=("baseline",), per_batch=True, siblings=False),
+    "spo_pp": Method(spo_pp, reads=("baseline", "tokens"), per_batch=True, siblings=False),
     "spa": Method(spa),
     "siop_advantage": Method(siop_advantage),
     "tempo": Method(tempo, needs=("actions",)),

@@ -49,6 +49,8 @@ def _read_episode(raw: Any, keys: Collection[str]) -> Episode:
                 )
         elif key in raw and key in ("tree", "stop"):
             (fields[key],) = _hashables(key, [raw[key]])
+        elif key in raw and key == "baseline":
+            (fields[key],) = _numbers(key, [raw[key]])
     if "stop" in fields and fields["stop"] not in STOPS:
         raise ValueError(f"'stop' cannot be {fields['stop']!r}. {suggest(fields['stop'], STOPS)}")
     return Episode(rewards, **fields)

@@ -44,7 +44,7 @@ def _episode(group: Group, last: int, stop: Stop, ways: int) -> dict[str, Any]:
     path = [group.turns[node] for node in nodes]
     values = [turn.value for turn in path]
     return {
-        "rewards": [turn.reward for turn in path],
+        "rewards": [turn.reward + (turn.hindsight.reward if turn.hindsight else 0.0) for turn in path],
         "states": [turn.state for turn in path],
         "observations": [turn.observation for turn in path],
         "actions": [turn.action for turn in path],
@@ -54,6 +54,7 @@ def _episode(group: Group, last: int, stop: Stop, ways: int) -> dict[str, Any]:
         "weights": [turn.weight for turn in path[:-1]] + [path[-1].weight / ways],
         "tree": nodes[0],
         "stop": str(stop),
+        "baseline": group.baseline or 0.0,
     } | ({} if None in values else {"values": values})
 
 

@@ -1,0 +1,127 @@
+"""What every method is built from: scoring given tokens under another context, without gradient."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import TYPE_CHECKING, ClassVar
+
+from turngym.agents.chat import ChatFormat
+from turngym.agents.records import Group, Signal, Tokens, Turn
+from turngym.agents.rollout import Consult
+from turngym.agents.settings import Settings
+from turngym.trainers.hindsight.analyst import Analyst
+from turngym.trainers.packing import Reply, Row, Target, decisions
+
+if TYPE_CHECKING:
+    from turngym.trainers.engine import Annotations
+
+HINT_TOKENS = 256
+_TAGGED = re.compile(r"(<\w+>)(.+)</\w+>", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    """A turn that the policy sampled."""
+
+    turn: Turn
+    tokens: Tokens
+    context: list[int]
+    outcome: str  # the observation that it led to
+    before: "Moment | None"
+
+    @property
+    def signal(self) -> Signal:
+        self.turn.hindsight = self.turn.hindsight or Signal()
+        return self.turn.hindsight
+
+
+def episodes_of(group: Group) -> list[list[Moment]]:
+    """The scored episodes. A turn that several share is one object."""
+    known: dict[int, Moment] = {}
+    episodes = []
+    for episode in group.scored:
+        path, moments = group.path(episode), list[Moment]()
+        outcomes = [*(turn.observation for turn in path[1:]), episode.observation]
+        for turn, outcome in zip(path, outcomes, strict=False):
+            if turn.tokens and id(turn) not in known:
+                before = moments[-1] if moments else None
+                past = before.context + before.tokens.sampled if before else []
+                known[id(turn)] = Moment(
+                    turn, turn.tokens, past[: turn.tokens.kept] + turn.tokens.added, outcome, before
+                )
+            moments += [known[id(turn)]] if turn.tokens else []
+        episodes += [moments] if moments else []
+    return episodes
+
+
+def distinct(episodes: Sequence[Sequence[Moment]]) -> list[Moment]:
+    """Each after the one before it."""
+    return list({id(moment): moment for episode in episodes for moment in episode}.values())
+
+
+class Review:
+    """One step's use of the model in hindsight. The rows of a call share their prefixes, as those of an update do."""
+
+    def __init__(
+        self, annotate: Callable[[Sequence[Row]], "Annotations"], chat: ChatFormat, max_context: int, analyst: Analyst
+    ) -> None:
+        self._annotate, self._chat, self._max_context, self.analyst = annotate, chat, max_context, analyst
+        self._scored = 0
+
+    @property
+    def tokens(self) -> int:
+        return self._scored + self.analyst.tokens
+
+    def shifts(self, hints: Sequence[tuple[Moment, str]]) -> list[list[float]]:
+        """For each sampled token, how far the hint raises its log-probability."""
+        rows = []
+        for moment, hint in hints:
+            hinted = self._chat.with_hint(moment.context, "\n" + self._chat.shorten(hint, HINT_TOKENS))
+            for context in (moment.context, hinted):  # the sampler's own figures may be of other weights
+                reply = Reply(len(context), decisions(moment.tokens, len(context)), moment.tokens.temperature)
+                rows.append(Row(context + moment.tokens.sampled, [reply]))
+        scores = self._score(rows)
+        return [
+            [hinted[n] - plain[n] if n in hinted else 0.0 for n in range(len(moment.tokens.sampled))]
+            for (moment, _), plain, hinted in zip(hints, scores[::2], scores[1::2], strict=True)
+        ]
+
+    def likelihoods(self, moments: Sequence[Moment]) -> list[float | None]:
+        """The gold action's probability per token, had it been the reply. A tag around it is given, and not scored."""
+        rows = []
+        for moment in moments:
+            tagged = _TAGGED.fullmatch(gold := moment.turn.gold or "")
+            tag, answer = (
+                self._chat.encode(self._chat.escape(text)) for text in (tagged.groups() if tagged else ("", gold))
+            )
+            start = len(moment.context) + len(tag)
+            targets = [Target(start + n) for n in range(len(answer))]
+            rows.append(Row(moment.context + tag + answer, [Reply(start, targets)]))
+        return [math.exp(fmean(scores.values())) if scores else None for scores in self._score(rows)]
+
+    def _score(self, rows: Sequence[Row]) -> list[dict[int, float]]:
+        """Log-probabilities by their place in each row's reply. A row that the model has no room for gets none."""
+        fits = [bool(row.targets) and len(row.ids) <= self._max_context for row in rows]
+        result = self._annotate([row for row, fit in zip(rows, fits, strict=True) if fit])
+        self._scored += result.tokens
+        logprobs = iter(result.logprobs)
+        return [
+            {target.position - row.replies[0].start: next(logprobs) for target in row.targets} if fit else {}
+            for row, fit in zip(rows, fits, strict=True)
+        ]
+
+
+class Hindsight(Settings):
+    """The plain method, which adds nothing. The fields of a subclass are its settings."""
+
+    consult: ClassVar[Consult] = ""  # what rollouts must record as each turn's `gold`
+    uses_progress: ClassVar[bool] = False
+
+    def annotate(self, groups: Sequence[Group], review: Review) -> None:
+        """Give turns their `Signal`."""
+
+    def reader(self) -> tuple[str, str] | None:
+        """If it needs an analyst: a chat endpoint's URL and model, or two empty strings for the policy."""
+        return None
