@@ -22,7 +22,7 @@ class EnvSettings(Settings):
 class ModelSettings(Settings):
     name: str = ""
     device: str = "auto"
-    dtype: Literal["float32", "bfloat16"] = "float32"
+    dtype: Literal["float32", "bfloat16", "auto"] = "float32"
     chat_template: str = ""
 
 

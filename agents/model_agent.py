@@ -93,7 +93,7 @@ class ModelAgent:
 
     def follow(self, observation: str, info: Info, action: str) -> None:
         """Remember taking this action, which somebody else chose."""
-        self._hear(observation, info)
+        self._observe(observation, info)
         reply = action if self._settings.restricted else self.reply_for(action)
         self.history.append({"role": "assistant", "content": reply})
         self._turn += 1
@@ -133,13 +133,13 @@ class ModelAgent:
         history = {id(self.history): [dict(message) for message in self.history]}  # far quicker than a deep copy
         return copy_memory(self, {id(each): each for each in shared} | history, seed)
 
-    def _hear(self, observation: str, info: Info) -> None:
+    def _observe(self, observation: str, info: Info) -> None:
         if self._turn == 0:
             self.setup()
         self.history.append({"role": "user", "content": self._prompt(observation, info)})
 
     def _read(self, observation: str, info: Info) -> list[int]:
-        self._hear(observation, info)
+        self._observe(observation, info)
         return self._conversation.context(self.messages())
 
     def _prompt(self, observation: str, info: Info) -> str:

@@ -21,6 +21,7 @@ from turngym.agents.records import Episode, Group, Stop, Tokens, Turn, shared_pr
 from turngym.agents.settings import UsageError
 from turngym.agents.tasks import Task
 from turngym.agents.threads import Hung, run_blocking
+from turngym.envs import limits
 
 Consult = Literal["", "expert_action", "gold_action"]
 
@@ -129,8 +130,8 @@ class Playthrough:
         stop, error = Stop.ERROR, None
         try:
             stop = await self._play()
-        except OutOfTokens:
-            stop = Stop.TOKEN_LIMIT
+        except OutOfTokens as limit:
+            stop, error = Stop.TOKEN_LIMIT, str(limit) or None
         except UsageError:
             raise
         except Hung as hang:
@@ -143,7 +144,8 @@ class Playthrough:
             self._leave(sound=stop not in (Stop.ERROR, Stop.TIMEOUT))
         group = self.group
         last = len(group.turns) - 1 if group.turns else None
-        group.episodes.append(Episode(self.job.sample, last, stop, self.at.observation, error, _record(self.at.info)))
+        observation = self.at.observation[: limits.OBSERVATION]
+        group.episodes.append(Episode(self.job.sample, last, stop, observation, error, _record(self.at.info)))
         if self._branches:
             branches = await asyncio.gather(*(task for _, task in self._branches))
             for (parent, _), branch in zip(self._branches, branches, strict=True):
@@ -161,12 +163,17 @@ class Playthrough:
             self.group.task_type = str(at.info["task_type"])
         while at.turns < self._settings.max_turns:
             self._acting = False
+            if len(at.observation) > limits.OBSERVATION:  # an action can be to blame for it, and a reset cannot
+                problem = f"an observation may have at most {limits.OBSERVATION:,} characters"
+                raise OutOfTokens(problem) if at.turns else ValueError(problem)
             if self.job.before_turn is not None:
                 await self.job.before_turn(self)
             gold = clean(await getattr(self._env, self.job.consult)()) if self.job.consult else None
             self.group.expert_turns += self.job.consult == "expert_action"
             self._acting, state, before = True, self._state(), _progress(at.info)
             reply = await self.agent.act(at.observation, at.info)
+            if max(len(reply.text), len(reply.action)) > limits.REPLY:
+                raise OutOfTokens(f"a reply may have at most {limits.REPLY:,} characters")
             parent = len(turns) - 1 if turns else None
             turn = Turn(parent, at.observation, state, clean(reply.text), clean(reply.action), weight=at.weight)
             turn.tokens, turn.gold = self._tokens(reply.sample) if reply.sample else None, gold

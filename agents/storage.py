@@ -1,5 +1,6 @@
 """Output folders, written so that a kill at any moment leaves them usable."""
 
+import errno
 import gzip
 import json
 import os
@@ -16,6 +17,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from turngym.agents.records import FORMAT, Group
 from turngym.agents.settings import Settings, UsageError, flatten, merge, read_text, read_toml, validate
+
+
+class NewerFormat(UsageError):
+    """Nothing is wrong with the file."""
 
 
 @contextmanager
@@ -43,6 +48,8 @@ def claim_folder(
         if file.exists():
             old = read_config(folder, command)
             if may_change is not None:
+                # Validation imports the code that settings name, so theirs must first prove to be ours.
+                _refuse_changes(folder, old, config, may_change, only_old=True)
                 _refuse_changes(folder, _with_defaults(old, schema), config, may_change)
         write_atomically(file, text.encode())
         yield
@@ -59,18 +66,24 @@ def read_config(folder: Path, command: str) -> dict[str, Any]:
 
 
 def check_format(version: object, path: Path | str) -> None:
+    problem = f"{path} has format {version!r}, and this turngym reads format {FORMAT}"
+    if isinstance(version, int) and version > FORMAT:
+        raise NewerFormat(f"{problem}: upgrade turngym")
     if version != FORMAT:
-        remedy = "upgrade turngym" if isinstance(version, int) and version > FORMAT else "it is not a turngym file"
-        raise UsageError(f"{path} has format {version!r}, and this turngym reads format {FORMAT}: {remedy}")
+        raise UsageError(f"{problem}: it is not a turngym file")
 
 
 def write_atomically(path: Path, data: bytes) -> None:
     draft = path.with_name(f".{path.name}")
-    with draft.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    try:
+        draft.unlink(missing_ok=True)  # in someone else's folder it could be a link
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -80,11 +93,17 @@ def draft_folder(folder: Path) -> Iterator[Path]:
     for leftover in (draft, old):
         shutil.rmtree(leftover, ignore_errors=True)
     draft.mkdir(parents=True)
-    yield draft
-    for path in draft.iterdir():
-        if path.is_file():
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
+    try:
+        yield draft
+        for path in draft.iterdir():
+            if path.is_file():
+                with path.open("r+b") as file:
+                    os.fsync(file.fileno())
+    except BaseException as error:
+        shutil.rmtree(draft, ignore_errors=True)
+        if os.strerror(errno.ENOSPC) in str(error):  # safetensors and tokenizers have exceptions of their own
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder)) from None
+        raise
     if folder.exists():
         folder.rename(old)
     draft.rename(folder)
@@ -150,10 +169,16 @@ def _with_defaults(old: Mapping[str, Any], schema: type[Settings]) -> Mapping[st
     return merge(known.model_dump(exclude_none=True), old)
 
 
-def _refuse_changes(folder: Path, old: Mapping[str, Any], new: Mapping[str, Any], may_change: Collection[str]) -> None:
+def _refuse_changes(
+    folder: Path, old: Mapping[str, Any], new: Mapping[str, Any], may_change: Collection[str], only_old: bool = False
+) -> None:
     old, new = flatten(old), flatten(json.loads(json.dumps(new)))
     free = tuple(f"{key}." for key in may_change)  # a table's name stands for all that is in it
-    changed = [key for key in old | new if old.get(key) != new.get(key) and not f"{key}.".startswith(free)]
+    changed = [
+        key
+        for key in (old if only_old else old | new)
+        if old.get(key) != new.get(key) and not f"{key}.".startswith(free)
+    ]
     if changed:
         lines = "".join(f"\n  {key}: {old.get(key)!r} there, {new.get(key)!r} now" for key in changed)
         raise UsageError(f"{folder} was started with other settings; use those, or another output folder:{lines}")

@@ -27,4 +27,8 @@ def load_chat(settings: ModelSettings, agent: AgentSettings) -> tuple[ChatFormat
     if settings.chat_template:
         tokenizer.chat_template = read_text(Path(settings.chat_template))
     chat = ChatFormat(tokenizer, agent.template_args, eos if isinstance(eos, list) else [eos])
-    return chat, getattr(config.get_text_config(), "max_position_embeddings", None) or 2**20
+    return chat, context_limit(config)
+
+
+def context_limit(config: Any) -> int:
+    return getattr(config.get_text_config(), "max_position_embeddings", None) or 2**20

@@ -6,7 +6,6 @@ With no model, it first teaches SmolLM2 the commands by imitation, and keeps tha
 """
 
 import argparse
-import subprocess
 import sys
 import time
 from contextlib import closing
@@ -14,7 +13,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.measure import clock, in_new_process, rl_steps
+from benchmarks.measure import clock, in_new_process, rl_steps, train
 from turngym.agents.progress import Progress
 from turngym.agents.seeds import derive_seed
 from turngym.cli.recipe import load_recipe
@@ -37,7 +36,8 @@ def ours(out, model, steps, skip):
     import torch
     from transformers import LlamaForCausalLM
 
-    from turngym.trainers.loop import Run, run_training
+    from turngym.trainers.loop import Run
+    from turngym.trainers.start import run_training
 
     inside = []
     clock(LlamaForCausalLM, "forward", inside)
@@ -119,11 +119,8 @@ def theirs(out, model, steps, rows):
 
 
 def warm_model(out=Path("runs/bench-warm-start")):
-    if not (out / "summary.json").exists():
-        settings = ["policy.replicas=0", "warm_start.steps=90", "warm_start.decay_steps=90", "train.steps=0"]
-        flags = [part for setting in settings for part in ("--set", setting)]
-        command = [sys.executable, "-m", "turngym.cli", "train", "household-vllm", "--out", out, *flags]
-        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    settings = ["policy.replicas=0", "warm_start.steps=90", "warm_start.decay_steps=90", "train.steps=0"]
+    train("household-vllm", out, *settings)
     return str(out / "model")
 
 

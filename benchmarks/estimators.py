@@ -1,20 +1,19 @@
 """How fast each estimator learns Household-v0, from one warm start and with equal tuning.
 
-    python benchmarks/estimators.py --out runs/estimators --plot docs/learning.svg
+    python -m benchmarks.estimators --out runs/estimators --plot docs/learning.svg
 
 Each method tries the same rates on `valid` with one seed. Its best then runs with three other seeds, scored on `test`.
 Runs take one core each. Run it again to resume.
 """
 
 import argparse
-import json
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+
+from benchmarks import measure
 
 METHODS = {
     "grpo": ["credit.method=grpo"],
@@ -27,17 +26,14 @@ TUNING_SEED = 100
 
 
 def train(out, *settings):
-    if not (out / "summary.json").exists():
-        flags = [part for setting in settings for part in ("--set", setting)]
-        command = [sys.executable, "-m", "turngym.cli", "train", "household", "--out", out, *flags]
-        subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, stdout=subprocess.DEVNULL, check=True)
+    measure.train("household", out, *settings, threads=1)
     return out
 
 
 def curve(out):
     """Episodes and sampled tokens so far, and held-out success, at each evaluation."""
     points, episodes, tokens = [], 0, 0
-    for line in map(json.loads, (out / "metrics.jsonl").read_text().splitlines()):
+    for line in measure.metrics(out):
         if line["phase"] == "train":
             episodes, tokens = episodes + line["episodes"], tokens + line["sampled_tokens"]
         elif line["phase"] == "eval" and line["set"] == "valid":

@@ -40,7 +40,8 @@ class Corridor(gym.Env):
 
 
 def step(out, turns, tasks):
-    from turngym.trainers.loop import Run, run_training
+    from turngym.trainers.loop import Run
+    from turngym.trainers.start import run_training
 
     save, before = Run.save, []
     Run.save = lambda run: before.append(peak_megabytes()) or save(run)  # first called as RL begins

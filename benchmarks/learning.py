@@ -1,41 +1,22 @@
 """What RL adds to a recipe's warm start, beside the random agent and beside imitation continued for as long.
 
-    python benchmarks/learning.py household --out runs/learning --seeds 0 1 2
+    python -m benchmarks.learning household --out runs/learning --seeds 0 1 2
 
 The timed runs come first and need an idle machine. Run it again to resume.
 """
 
 import argparse
-import json
 import math
-import os
-import subprocess
-import sys
-import time
 from pathlib import Path
 
+from benchmarks.measure import metrics, train
 from turngym.agents import evaluate
 from turngym.cli.recipe import load_recipe
 
 
-def train(recipe, out, settings):
-    """The run's summary, with the whole process's wall time and peak memory."""
-    cost = out / "cost.json"
-    if not cost.exists():
-        flags = [part for setting in settings for part in ("--set", setting)]
-        started = time.monotonic()
-        process = subprocess.Popen([sys.executable, "-m", "turngym.cli", "train", recipe, "--out", out, *flags])
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit(f"Training failed in {out}")
-        cost.write_text(json.dumps({"wall": time.monotonic() - started, "gigabytes": usage.ru_maxrss / 2**20}))
-    return json.loads((out / "summary.json").read_text()) | json.loads(cost.read_text())
-
-
 def warm_steps_in(seconds, out):
     """How many steps of imitation fit in that time, at the pace of this run's own warm start."""
-    lines = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
-    first, *_, last = (line for line in lines if line["phase"] == "warm_start")
+    first, *_, last = (line for line in metrics(out) if line["phase"] == "warm_start")
     return math.ceil(seconds * (last["step"] - first["step"]) / (last["seconds"] - first["seconds"]))
 
 
@@ -57,7 +38,7 @@ def main():
 
     def run(name, seed, *settings):
         out = args.out / f"{name}-{seed}"
-        return out, train(args.recipe, out, [*args.settings, f"seed={seed}", *settings])
+        return out, train(args.recipe, out, *args.settings, f"seed={seed}", *settings)
 
     runs = {seed: (run("rl", seed), run("warm", seed, "train.steps=0", "eval.every=0")) for seed in args.seeds}
     if args.timed_only:

@@ -1,6 +1,7 @@
-"""Run a function in a process of its own, and time the model inside it."""
+"""Run a function or a training run in a process of its own, and time the model inside it."""
 
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -26,9 +27,27 @@ def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # Linux counts KiB
 
 
+def train(recipe, out, *settings, threads=None):
+    """The run's summary, with the process's `wall` time and peak `gigabytes`. A run that has finished is kept."""
+    cost = out / "cost.json"
+    if not cost.exists():
+        flags = [part for setting in settings for part in ("--set", setting)]
+        command = [sys.executable, "-m", "turngym.cli", "train", recipe, "--out", out, *flags]
+        variables = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
+        started, process = time.monotonic(), subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit(f"Training failed in {out}")
+        cost.write_text(json.dumps({"wall": time.monotonic() - started, "gigabytes": usage.ru_maxrss / 2**20}))
+    return json.loads((out / "summary.json").read_text()) | json.loads(cost.read_text())
+
+
+def metrics(out):
+    return list(map(json.loads, (out / "metrics.jsonl").read_text().splitlines()))
+
+
 def rl_steps(out):
-    lines = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
-    return [line for line in lines if line["phase"] == "train"]
+    return [line for line in metrics(out) if line["phase"] == "train"]
 
 
 def clock(owner, name, times):

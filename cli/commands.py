@@ -1,5 +1,6 @@
 """Commands and flags. Each command imports what it needs when it runs, so that --help is quick."""
 
+import errno
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,7 +49,7 @@ def train(
         config = load_recipe(recipe, overrides or [])
         out = out or Path("runs", Path(recipe).stem)
         import turngym.agents.local  # noqa: F401  (without torch, this gives the install line)
-        from turngym.trainers.loop import run_training
+        from turngym.trainers.start import run_training
 
         gc.freeze()  # or every full collection walks through all that torch and transformers imported
         with LiveProgress() as progress:
@@ -215,6 +216,8 @@ def _plain_errors() -> Iterator[None]:
         yield
     except (UsageError, NoEpisodes, OSError) as error:
         say(f"Error: {error}", error=True)
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            say("The disk is full. What was saved is whole: free some space, and run the same command.", error=True)
         raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
     except KeyboardInterrupt:
         say("Stopped. With an output folder, the same command goes on from what was saved.", error=True)

@@ -17,7 +17,7 @@ from turngym.agents.served.process import find_executable
 from turngym.agents.settings import UsageError
 from turngym.cli.display import say
 from turngym.cli.recipe import BUNDLED, load_recipe
-from turngym.envs.household.alfworld import split_folder, data_folder
+from turngym.envs.household.alfworld import data_folder, split_folder
 from turngym.sandbox.base import cache_folder
 from turngym.sandbox.bubblewrap import ISOLATE
 from turngym.trainers.config import TrainConfig

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import gymnasium
 from gymnasium.error import ResetNeeded
 
+from turngym.envs import limits
 from turngym.envs.names import require_count, require_known
 from turngym.envs.space import UnicodeText
 from turngym.envs.tags import extract_action
@@ -139,6 +140,9 @@ class TextEnv(gymnasium.Env[str, str], ABC):
         task, turns, last = self._started()
         if last.success or last.failure or turns >= self.max_turns:
             last, reward = last._replace(observation="The episode is over.", valid=False), 0.0
+        elif len(action) > limits.REPLY:
+            last = self.Outcome(f"A reply may have at most {limits.REPLY:,} characters.", valid=False)
+            reward, turns = 0.0, turns + 1
         else:
             last, turns = self.act(self.parse(action)), turns + 1
             reward = float(last.success if last.reward is None else last.reward)

@@ -12,8 +12,9 @@ from os import PathLike
 from pathlib import Path
 from typing import IO, Any
 
+from turngym.envs import limits
 from turngym.envs.fields import DECODER, Record
-from turngym.envs.streams import peek, read_lines, unpacked
+from turngym.envs.streams import peek, read_lines, too_large, unpacked
 from turngym.envs.tables import read_table
 
 __all__ = ["Record", "read_records"]
@@ -86,11 +87,15 @@ def _read_json(path: Path, lines: Iterator[str], number: int) -> Iterator[Record
             try:
                 value, end = DECODER.raw_decode(text, at)
             except json.JSONDecodeError as error:
+                if error.pos - at > limits.RECORD:
+                    raise too_large(path, number) from None
                 # No token spans lines, so an object that only needs more lines fails at the very end of the text.
                 if error.pos == len(text) and (more := "".join(islice(lines, 1000 + _newlines(text, at, len(text))))):
                     text, at = text[at:] + more, 0
                     continue
                 raise _invalid_json(path, number, at, error) from None
+            if end - at > limits.RECORD:
+                raise too_large(path, number)
             item += 1
             yield _json_record(value, path, number, item if in_array else 0)
             number, at = number + _newlines(text, at, end), end

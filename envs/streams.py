@@ -11,6 +11,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, cast
 
+from turngym.envs import limits
+
 DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, tarfile.TarError)
 UNREADABLE = {
     rb"PK\x03\x04": "a zip archive or an Excel workbook; unpack it, or save it as CSV",
@@ -65,8 +67,12 @@ def read_lines(path: Path, stream: IO[bytes]) -> Iterator[str]:
     number = 0
     try:
         with io.TextIOWrapper(stream, _encoding(peek(stream, 4)), newline="") as text:
-            for line in text:
+            while line := text.readline(limits.RECORD + 1):
                 number += 1
+                if len(line) > limits.RECORD:
+                    if not line.lstrip("\ufeff").startswith("["):  # whole data sets come as one line of JSON
+                        raise too_large(path, number)
+                    line += "" if line.endswith("\n") else text.readline()
                 yield line.lstrip("\ufeff")  # files joined with `cat` have marks further down too
     except UnicodeDecodeError as error:
         # Text is decoded a block ahead of the lines handed out.
@@ -77,6 +83,10 @@ def read_lines(path: Path, stream: IO[bytes]) -> Iterator[str]:
         ) from None
     except DAMAGE as error:
         raise ValueError(f"{path}, line {number + 1}: the archive is cut short or damaged ({error}).") from None
+
+
+def too_large(path: Path, number: int) -> ValueError:
+    return ValueError(f"{path}, line {number}: a record may have at most {limits.RECORD:,} characters.")
 
 
 def _encoding(head: bytes) -> str:

@@ -6,16 +6,16 @@ from collections.abc import Collection, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
+from turngym.envs import limits
 from turngym.envs.fields import Record, fold
 
 SEPARATORS = "\t,;|"
 HEADER_WITHIN = 20  # lines
-LARGEST_CELL = 2**28  # characters
 
 
 def read_table(path: Path, lines: Iterator[str], first: int, expect: Collection[str]) -> Iterator[Record]:
     """`lines` starts at line number `first`, which is not blank."""
-    csv.field_size_limit(max(csv.field_size_limit(), LARGEST_CELL))
+    csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD))
     head = list(islice(lines, HEADER_WITHIN))
     skipped, separator = _find_header(head, expect)
     rows = _rows(path, chain(head[skipped:], lines), first + skipped, separator, f"{separator} " in head[skipped])

@@ -1,3 +1,5 @@
-"""Reinforcement learning with turn-level credit. `turngym.trainers.credit` is public; the rest is internal."""
+"""Credit assignment and training."""
 
-__all__: list[str] = []
+from turngym.trainers.playing import rollouts
+
+__all__ = ["rollouts"]

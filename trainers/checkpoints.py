@@ -4,15 +4,18 @@ import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
+from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
 from turngym.agents.settings import UsageError
-from turngym.agents.storage import draft_folder, read_json, write_json
+from turngym.agents.storage import NewerFormat, draft_folder, read_json, write_json
 
 KEEP = 2
 FILE_BYTES = 4 * 2**30  # about the most that is held in memory to be written
@@ -38,7 +41,7 @@ def save(folder: Path, state: State, fill: Callable[[Path], None]) -> None:
     name = f"warm_start-{state.warm_steps:06d}" if state.before is None else f"train-{state.steps:06d}"
     with draft_folder(folder / name) as draft:
         fill(draft)
-        write_json(draft / "state.json", asdict(state))
+        write_json(draft / "state.json", asdict(state) | {"crc32": _checksums(draft)})
     for old in _checkpoints(folder)[:-KEEP]:
         shutil.rmtree(old)
 
@@ -62,7 +65,13 @@ def latest(folder: Path) -> Path | None:
 
 
 def read_state(checkpoint: Path) -> State:
-    return State(**read_json(checkpoint / "state.json"))
+    return _read(checkpoint)[0]
+
+
+def verify(checkpoint: Path) -> None:
+    """A changed bit in a tensor would otherwise load without a word."""
+    if _read(checkpoint)[1] != _checksums(checkpoint):
+        raise _damaged(checkpoint, "its tensors are not those that were written")
 
 
 def read_tensors(folder: Path, shapes: Mapping[str, Any] | None = None) -> Iterator[tuple[str, str, Tensor]]:
@@ -72,12 +81,34 @@ def read_tensors(folder: Path, shapes: Mapping[str, Any] | None = None) -> Itera
         more = range(1, int((last.metadata() or {}).get("more", 0)) + 1)
         files = [*(safe_open(folder / f"tensors-{number}.safetensors", "pt") for number in more), last]
     except (OSError, SafetensorError) as error:
-        raise UsageError(f"{folder} is damaged ({error}); remove it to resume from the one before") from None
+        raise _damaged(folder, error) from None
     entries = [(file, name, name.split("/", 1)) for file in files for name in file.keys()]  # noqa: SIM118
     found = {key: file.get_slice(name).get_shape() for file, name, (part, key) in entries if part == "weights"}
     if shapes is not None and found != {key: list(shape) for key, shape in shapes.items()}:
         raise UsageError(f"{folder} does not fit the model that the settings name")
     return ((part, key, file.get_tensor(name)) for file, name, (part, key) in entries)
+
+
+def _read(checkpoint: Path) -> tuple[State, object]:
+    try:
+        data = read_json(checkpoint / "state.json")
+        return TypeAdapter(State).validate_python(data), data.get("crc32")
+    except NewerFormat:
+        raise
+    except ValueError as error:
+        raise _damaged(checkpoint, str(error).splitlines()[0]) from None
+
+
+def _checksums(folder: Path) -> dict[str, int]:
+    sums = {}
+    for path in sorted(folder.glob("tensors*.safetensors")):
+        with path.open("rb") as file:
+            sums[path.name] = reduce(lambda crc, block: crc32(block, crc), iter(partial(file.read, 2**22), b""), 0)
+    return sums
+
+
+def _damaged(folder: Path, cause: object) -> UsageError:
+    return UsageError(f"{folder} is damaged ({cause}); remove it to resume from the one before")
 
 
 def _checkpoints(folder: Path) -> list[Path]:

@@ -145,6 +145,11 @@ class EvalSettings(Settings):
         return self
 
 
+class LogSettings(Settings):
+    tensorboard: bool = False
+    wandb: str = ""  # a project
+
+
 class TrainConfig(Settings):
     seed: int = 0
     env: MixedEnv = MixedEnv()
@@ -163,6 +168,7 @@ class TrainConfig(Settings):
     hindsight: HindsightSettings = HindsightSettings()
     selection: SelectionSettings = SelectionSettings()
     eval: EvalSettings = EvalSettings()
+    log: LogSettings = LogSettings()
 
     @field_validator("train", mode="before")
     @classmethod

@@ -8,7 +8,7 @@ from typing import Any
 
 from turngym.agents.eval_config import MAY_CHANGE
 from turngym.agents.settings import UsageError, read_text
-from turngym.agents.storage import claim_folder, write_atomically
+from turngym.agents.storage import claim_folder, read_config, write_atomically
 from turngym.trainers import checkpoints
 from turngym.trainers.config import TrainConfig
 
@@ -18,6 +18,7 @@ _MAY_CHANGE = (
     "train.steps",
     "train.token_budget",
     "eval.every",
+    "log",
     *(f"learner.{key}" for key in ("ranks", "gradient_checkpointing", "packing", "logit_tokens", "timeout")),
     *(f"{phase}.{key}" for phase in ("warm_start", "train") for key in ("micro_batch_tokens", "checkpoint_every")),
 )
@@ -27,6 +28,8 @@ _MAY_CHANGE = (
 def claim_run_folder(out: Path, config: TrainConfig, data: Mapping[str, Any]) -> Iterator[None]:
     named = {"prompt.jinja": config.agent.prompt, "chat_template.jinja": config.model.chat_template}
     templates = {out / copy: (path, read_text(Path(path))) for copy, path in named.items() if path}
+    if (out / "config.toml").exists():
+        read_config(out, "train")  # a newer format may keep its checkpoints elsewhere
     if checkpoint := checkpoints.latest(out / "checkpoints"):
         if (done := checkpoints.read_state(checkpoint).steps) > config.train.steps:
             raise UsageError(f"{out} is at step {done}, so train.steps cannot be {config.train.steps}")
@@ -37,6 +40,8 @@ def claim_run_folder(out: Path, config: TrainConfig, data: Mapping[str, Any]) ->
         raise UsageError(f"{out} has a trained model and no checkpoint to go on from; choose another output folder")
     resolved = config.model_dump(exclude_none=True) | {"data": data}
     with claim_folder(out, "train", TrainConfig, resolved, _MAY_CHANGE if checkpoint else None):
+        if checkpoint:
+            checkpoints.verify(checkpoint)
         if not checkpoint and not config.model.name:
             shutil.rmtree(out / "base", ignore_errors=True)  # built for the settings of an attempt that got nowhere
         for copy, (_, text) in templates.items():

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,26 +11,22 @@ from typing import Any
 from turngym.agents.agent import MakeAgent, Seat
 from turngym.agents.chat import ChatFormat
 from turngym.agents.evaluation import score_jobs
-from turngym.agents.local.loading import choose_device
 from turngym.agents.model_agent import AgentParts
 from turngym.agents.progress import Progress
 from turngym.agents.records import Group
 from turngym.agents.seeds import derive_seed
 from turngym.agents.storage import draft_folder, write_groups, write_json
-from turngym.agents.tokenizer import load_chat
 from turngym.trainers import checkpoints
 from turngym.trainers.collect import Plan, collect
 from turngym.trainers.config import TrainConfig
 from turngym.trainers.demonstrations import Demonstrator
-from turngym.trainers.devices import divide
 from turngym.trainers.environments import Environments
-from turngym.trainers.folder import claim_run_folder
 from turngym.trainers.hindsight.analyst import Analyst
 from turngym.trainers.hindsight.review import Review
-from turngym.trainers.learner import Learner, open_learner
+from turngym.trainers.interrupts import interrupts_held
+from turngym.trainers.learner import Learner
 from turngym.trainers.metrics import Metrics
-from turngym.trainers.models import scratch_model
-from turngym.trainers.sampler import Sampler, open_sampler
+from turngym.trainers.sampler import Sampler
 from turngym.trainers.source import COUNTS, TaskSource
 from turngym.trainers.steps import imitate, reinforce
 from turngym.trainers.stream import Stream
@@ -43,30 +40,6 @@ class Model:
     max_context: int
 
 
-def run_training(config: TrainConfig, out: Path, progress: Progress) -> dict[str, Any]:
-    started = time.monotonic()
-    with ExitStack() as stack:
-        # Whatever can be refused is tried before the folder is claimed.
-        envs = Environments(config, stack)
-        config = envs.resolved_config()
-        parts = AgentParts.load(config.agent)
-        choose_device(config.model.device)
-        server_devices, devices = divide(config)
-        envs.try_out()
-
-        def open_model(base: str) -> tuple[Learner, ChatFormat, int]:
-            chat, max_context = load_chat(config.model.model_copy(update={"name": base}), config.agent)
-            return stack.enter_context(closing(open_learner(config, base, devices))), chat, max_context
-
-        opened = open_model(config.model.name) if config.model.name else None
-        stack.enter_context(claim_run_folder(out, config, envs.data()))
-        base = config.model.name or str(scratch_model(config, envs, parts, out / "base"))
-        learner, chat, max_context = opened or open_model(base)
-        sampler, limit = open_sampler(config, base, learner, out, server_devices, stack)
-        model = Model(learner, sampler, chat, min(max_context, limit or max_context))
-        return Run(config, out, envs, parts, model, progress, started).finish()
-
-
 class Run:
     def __init__(
         self,
@@ -76,6 +49,7 @@ class Run:
         parts: AgentParts,
         model: Model,
         progress: Progress,
+        track: Callable[[dict[str, Any]], None],
         started: float,
     ) -> None:
         self.config, self.out, self.envs, self.parts, self.progress = config, out, envs, parts, progress
@@ -90,9 +64,21 @@ class Run:
         if checkpoint:
             self.learner.restore(checkpoint)
             progress.note(f"Resuming from {checkpoint}")
-        self.metrics = Metrics(out / "metrics.jsonl", self.state.metrics_bytes, progress)
+        self.metrics = Metrics(out / "metrics.jsonl", self.state.metrics_bytes, progress, track)
+        self.unsaved: checkpoints.State | None = None  # as it was after the last step, while the weights still are
+        for file in out.glob("episodes/train-*.jsonl.gz"):  # those after the checkpoint are about to be played again
+            if file.name > self.episodes_file().name:
+                file.unlink()
 
     def finish(self) -> dict[str, Any]:
+        try:
+            self.train()
+        except KeyboardInterrupt:
+            self.save()
+            raise
+        return self.conclude()
+
+    def train(self) -> None:
         config, state = self.config, self.state
         while state.warm_steps < config.warm_start.steps:
             self.warm_step()
@@ -100,10 +86,16 @@ class Run:
             self.log("sync", state.steps, sync)
         if state.before is None:
             self.begin_rl()
+        elif state.steps:
+            self.evaluate_periodic_sets()  # a checkpoint comes before its step's evaluation
         with self.rollouts() as next_groups:
             while not self.is_done():
                 (self.out / "summary.json").unlink(missing_ok=True)
                 self.rl_step(next_groups)
+                self.evaluate_periodic_sets()
+
+    def conclude(self) -> dict[str, Any]:
+        config, state = self.config, self.state
         before = state.before or {}
         after = self.evaluate(config.eval.final) if state.steps else before
         self.export()
@@ -150,20 +142,23 @@ class Run:
 
         seed = derive_seed(self.config.seed, "warm_start", state.warm_steps)
         queue = collect(self.source, demonstrator, self.config.rollout, settings.episodes, 1, seed)
-        metrics = imitate(self.learner, queue, settings, state.warm_steps)
-        state.warm_steps += 1
-        state.expert_turns += sum(len(group.turns) for group in queue)
-        self.log("warm_start", state.warm_steps, metrics)
+        with self.changing():
+            metrics = imitate(self.learner, queue, settings, state.warm_steps)
+            state.warm_steps += 1
+            state.expert_turns += sum(len(group.turns) for group in queue)
+            self.log("warm_start", state.warm_steps, metrics)
         self.progress.update("warm start", state.warm_steps, settings.steps, {"loss": metrics.get("loss")})
         if state.warm_steps % settings.checkpoint_every == 0 or state.warm_steps == settings.steps:
             self.save()
 
     def begin_rl(self) -> None:
         self.evaluate_periodic_sets()
-        self.state.before, self.state.source = self.evaluate(self.config.eval.final), {}
-        self.enter_phase()
-        if self.config.train.kl:
-            self.learner.freeze_reference()
+        before = self.evaluate(self.config.eval.final)
+        with self.changing():
+            self.state.before, self.state.source = before, {}
+            self.enter_phase()
+            if self.config.train.kl:
+                self.learner.freeze_reference()
         self.save()
 
     @contextmanager
@@ -191,22 +186,21 @@ class Run:
         before = self.model.sampler.work()
         queue = next_groups()
         sampled = time.monotonic()
-        rescored = self.review(queue)
-        metrics = reinforce(self.learner, queue, config, state.steps, state.steps)
-        metrics |= {"tokens": rescored + sum(group.tokens for group in queue), "hindsight_tokens": rescored}
-        state.steps += 1
-        state.tokens += metrics["tokens"]
-        state.expert_turns += sum(group.expert_turns for group in queue)
-        state.updates += metrics["updates"]
-        metrics |= {"rollout_seconds": sampled - started, "update_seconds": time.monotonic() - sampled}
-        metrics["sampled_tokens"] = sum(group.sampled_tokens for group in queue)
-        metrics |= {key: total - before[key] for key, total in self.model.sampler.work().items()}
-        metrics |= self.model.sampler.publish(state.steps)
-        write_groups(self.out / "episodes" / f"train-{state.steps:06d}.jsonl.gz", queue)
-        self.log("train", state.steps, metrics | {"step_seconds": time.monotonic() - started})
+        with self.changing():
+            rescored = self.review(queue)
+            metrics = reinforce(self.learner, queue, config, state.steps, state.steps)
+            metrics |= {"tokens": rescored + sum(group.tokens for group in queue), "hindsight_tokens": rescored}
+            metrics |= {"rollout_seconds": sampled - started, "update_seconds": time.monotonic() - sampled}
+            metrics["sampled_tokens"] = sum(group.sampled_tokens for group in queue)
+            metrics |= {key: total - before[key] for key, total in self.model.sampler.work().items()}
+            state.steps += 1
+            state.updates += metrics["updates"]
+            state.tokens += metrics["tokens"]
+            state.expert_turns += sum(group.expert_turns for group in queue)
+            metrics |= self.model.sampler.publish(state.steps)
+            write_groups(self.episodes_file(), queue)
+            self.log("train", state.steps, metrics | {"step_seconds": time.monotonic() - started})
         self.progress.update("train", state.steps, config.train.steps, metrics)
-        if config.eval.every and state.steps % config.eval.every == 0:
-            self.evaluate_periodic_sets()
         if state.steps % config.train.checkpoint_every == 0 or self.is_done():
             self.save()
 
@@ -224,8 +218,9 @@ class Run:
         return lambda seat: parts.cls(seat, parts, model.sampler.policy, model.chat, model.max_context)
 
     def evaluate_periodic_sets(self) -> None:
-        for name in self.config.eval.sets:
-            if self.config.eval.every and name != self.config.eval.final:
+        settings = self.config.eval
+        for name in settings.sets:
+            if settings.every and self.state.steps % settings.every == 0 and name != settings.final:
                 self.evaluate(name)
 
     def evaluate(self, name: str) -> dict[str, Any]:
@@ -242,10 +237,24 @@ class Run:
     def log(self, phase: str, step: int, metrics: dict[str, Any]) -> None:
         self.metrics.add({"phase": phase, "step": step, "seconds": time.monotonic() - self.started} | metrics)
 
+    def episodes_file(self) -> Path:
+        return self.out / "episodes" / f"train-{self.state.steps:06d}.jsonl.gz"
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Inside, the weights and the state disagree, and nothing can be saved."""
+        with interrupts_held():
+            self.unsaved = None
+            yield
+            self.state.metrics_bytes, self.state.seconds = self.metrics.size, time.monotonic() - self.started
+            self.unsaved = replace(self.state, source=deepcopy(self.state.source), selection=dict(self.state.selection))
+
     def save(self) -> None:
-        self.state.metrics_bytes = self.metrics.flush()
-        self.state.seconds = time.monotonic() - self.started
-        checkpoints.save(self.out / "checkpoints", self.state, self.learner.save)
+        with interrupts_held():
+            state, self.unsaved = self.unsaved, None
+            if state:
+                self.metrics.flush()
+                checkpoints.save(self.out / "checkpoints", state, self.learner.save)
 
     def export(self) -> None:
         """`model/` is a whole model, which needs no peft. Adapters are merged into it, so this ends training."""

@@ -108,7 +108,8 @@ def cut_by_turns(rows: Sequence[Row], turns: int) -> list[list[Row]]:
 def decisions(tokens: Tokens, start: int, advantages: Sequence[float] = ()) -> list[Target]:
     """The sampled tokens, placed from `start` on. A forced token was no decision."""
     count = len(tokens.sampled)
-    table = zip(tokens.allowed or [None] * count, tokens.logprobs, advantages or [0.0] * count, strict=True)
+    choices: Sequence[list[int] | None] = tokens.allowed or [None for _ in range(count)]
+    table = zip(choices, tokens.logprobs, advantages or [0.0] * count, strict=True)
     return [
         Target(position, allowed, logprob, advantage=advantage)
         for position, (allowed, logprob, advantage) in enumerate(table, start)

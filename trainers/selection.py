@@ -16,7 +16,7 @@ from turngym.agents.settings import Settings
 
 Jobs = Callable[[], list[Job]]  # a plain group's jobs for the task, with new seeds at each call
 Rounds = Generator[list[Job], Group, Group | None]  # asks for jobs, is sent what they gave, and returns the group
-Memory = dict[str, Any]  # JSON values, saved with each checkpoint
+Memory = dict[str, Any]  # JSON values, saved with each checkpoint. Replace a value, and never change it in place
 
 REMEMBERED = 10_000  # successes that ar3po keeps
 QUOTED = 4000  # characters of a failed attempt, and of its feedback

@@ -32,12 +32,24 @@ def choose_device(name: str) -> torch.device:
     return torch.device(name)
 
 
+def choose_dtype(settings: ModelSettings) -> str:
+    """`auto` is bfloat16 where the hardware has it. Emulated, it is far slower than float32."""
+    device = choose_device(settings.device)
+    if settings.dtype != "auto":
+        return settings.dtype
+    if device.type == "cuda":
+        native = torch.cuda.get_device_capability(device)[0] >= 8
+    else:
+        native = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    return "bfloat16" if native else "float32"
+
+
 def load_model(settings: ModelSettings, agent: AgentSettings) -> LoadedModel:
     device = choose_device(settings.device)
     disable_progress_bar()
     chat, max_context = load_chat(settings, agent)
     try:
-        dtype = getattr(torch, settings.dtype)
+        dtype = getattr(torch, choose_dtype(settings))
         model: Any = AutoModelForCausalLM.from_pretrained(settings.name, dtype=dtype, trust_remote_code=False)
     except (OSError, SafetensorError, ValueError) as error:
         raise UsageError(f"cannot load the model {settings.name!r}: {error}") from None

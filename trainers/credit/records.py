@@ -14,7 +14,7 @@ from turngym.trainers.credit.reading import read_group
 
 def turn_credit(groups: Sequence[Group], method: str, params: Mapping[str, Any]) -> list[list[float | None]]:
     """One number for each of `group.turns`; None for a turn that only led to errors."""
-    plain = [_episodes(group) for group in groups]
+    plain = [plain_episodes(group) for group in groups]
     credit = advantages(method, plain, **params)
     return [_by_turn(*each) for each in zip(groups, plain, credit, strict=True)]
 
@@ -23,14 +23,14 @@ def value_targets(groups: Sequence[Group], gamma: float, lam: float) -> list[lis
     """What GAE's critic should have said, for each of `group.turns`."""
     result = []
     for number, group in enumerate(groups):
-        episodes = _episodes(group)
+        episodes = plain_episodes(group)
         read = read_group(episodes, number, {"values"})
         targets = [(residuals(episode, gamma, lam) + np.array(episode.values)).tolist() for episode in read]
         result.append(_by_turn(group, episodes, targets))
     return result
 
 
-def _episodes(group: Group) -> list[dict[str, Any]]:
+def plain_episodes(group: Group) -> list[dict[str, Any]]:
     # A branch that ended before a turn of its own has only its share of the turn that it came from.
     ways = Counter([*(turn.parent for turn in group.turns), *(episode.last for episode in group.episodes)])
     return [_episode(group, each.last, each.stop, ways[each.last]) for each in group.scored if each.last is not None]

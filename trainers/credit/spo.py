@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from turngym.trainers.credit.episodes import Episode, Group, Turns, per_turn, totals, weights
+from turngym.trainers.credit.episodes import Episode, Group, Turns, per_turn, weights
 from turngym.trainers.credit.moments import moments, standardise
 
 
@@ -23,4 +23,4 @@ def spo_pp(batch: Sequence[Group]) -> Turns:
 
 
 def _surprise(episodes: Sequence[Episode]) -> Turns:
-    return totals(episodes) - np.array([episode.baseline for episode in episodes])
+    return np.array([episode.rewards.sum() - episode.baseline for episode in episodes])

@@ -84,7 +84,7 @@ class Seed(Analysed):
             f"{_transcript(episode[-1])}\n\nReward: {sum(moment.turn.reward for moment in episode):g}\n\n{ADVISE}"
             for episode in episodes
         ]
-        hints = {}
+        hints: dict[int, tuple[Moment, str]] = {}
         for episode, answer in zip(episodes, review.analyst.ask(prompts), strict=True):
             own = {int(number): hint for number, hint in _TURN_HINT.findall(answer)[:TURN_HINTS]}
             general = _TURN_HINT.sub("", answer).strip()

@@ -13,6 +13,7 @@ from turngym.agents.records import Group
 from turngym.agents.rollout import Job, play_all
 from turngym.agents.settings import UsageError, validate
 from turngym.agents.tasks import choose_tasks
+from turngym.agents.tokenizer import context_limit
 from turngym.trainers.collect import require_episodes
 from turngym.trainers.source import TaskSource
 
@@ -54,7 +55,7 @@ class Rollouts:
         settings = {"temperature": args.temperature, "reply_tokens": args.max_completion_length}
         parts = replace(self._parts, settings=self._parts.settings.model_copy(update=settings))
         chat = ChatFormat(tokenizer, parts.settings.template_args, trainer.eos_token_ids)
-        limit = getattr(trainer.model.config.get_text_config(), "max_position_embeddings", None) or 2**20
+        limit = context_limit(trainer.model.config)
         limit -= args.max_completion_length  # a row that has finished is still fed while the others go on
         tasks = {name: choose_tasks(self._pool, [name])[0] for name in prompts}
         played: dict[int, Group] = {}

@@ -1,0 +1,5 @@
+"""The most characters that turngym takes in one piece. docs/architecture.md says what happens to more."""
+
+REPLY = 2**20
+OBSERVATION = 2**20
+RECORD = 2**26  # of a data file

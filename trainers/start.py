@@ -1,0 +1,47 @@
+"""Check a run's settings, claim its folder and open its parts."""
+
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from turngym.agents.chat import ChatFormat
+from turngym.agents.local.loading import choose_dtype
+from turngym.agents.model_agent import AgentParts
+from turngym.agents.progress import Progress
+from turngym.agents.tokenizer import load_chat
+from turngym.trainers.config import TrainConfig
+from turngym.trainers.devices import divide
+from turngym.trainers.environments import Environments
+from turngym.trainers.folder import claim_run_folder
+from turngym.trainers.learner import Learner, open_learner
+from turngym.trainers.loop import Model, Run
+from turngym.trainers.models import scratch_model
+from turngym.trainers.sampler import open_sampler
+from turngym.trainers.trackers import open_trackers, require_trackers
+
+
+def run_training(config: TrainConfig, out: Path, progress: Progress) -> dict[str, Any]:
+    started = time.monotonic()
+    with ExitStack() as stack:
+        # Whatever can be refused is tried before the folder is claimed.
+        envs = Environments(config, stack)
+        config = envs.resolved_config()
+        parts = AgentParts.load(config.agent)
+        dtype = choose_dtype(config.model)
+        config = config.model_copy(update={"model": config.model.model_copy(update={"dtype": dtype})})
+        server_devices, devices = divide(config)
+        envs.try_out()
+        require_trackers(config.log)
+
+        def open_model(base: str) -> tuple[Learner, ChatFormat, int]:
+            chat, max_context = load_chat(config.model.model_copy(update={"name": base}), config.agent)
+            return stack.enter_context(closing(open_learner(config, base, devices))), chat, max_context
+
+        opened = open_model(config.model.name) if config.model.name else None
+        stack.enter_context(claim_run_folder(out, config, envs.data()))
+        base = config.model.name or str(scratch_model(config, envs, parts, out / "base"))
+        learner, chat, max_context = opened or open_model(base)
+        sampler, limit = open_sampler(config, base, learner, out, server_devices, stack)
+        model = Model(learner, sampler, chat, min(max_context, limit or max_context))
+        return Run(config, out, envs, parts, model, progress, open_trackers(config, out, stack), started).finish()
