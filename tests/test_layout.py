@@ -10,7 +10,7 @@ PUBLIC = {
     "sandbox": ["Limits", "Result", "Sandbox", "SandboxError", "SandboxWrecked", "start"],
     "envs": ["TextEnv", "UnicodeText", "check"],
     "agents": ["ModelAgent", "evaluate"],
-    "trainers": [],
+    "trainers": ["rollouts"],
     "trainers.credit": ["advantages"],
     "trainers.trl": ["Rollouts"],
     "cli": ["main"],

@@ -24,7 +24,7 @@ from turngym.trainers.credit.methods import METHODS, resolve_params
 from turngym.trainers.hindsight.methods import HINDSIGHTS
 from turngym.trainers.hindsight.review import Hindsight
 from turngym.trainers.learner_config import LearnerSettings, TrainSettings, WarmStartSettings
-from turngym.trainers.selection import SELECTIONS, Selection
+from turngym.trainers.selection import SELECTIONS, Selection, Spo
 
 
 class MixedEnv(EnvSettings):
@@ -196,6 +196,8 @@ class TrainConfig(Settings):
         credit, fitting = self.credit.method, self.selection.build().credit
         if fitting and credit not in fitting:
             raise ValueError(f"selection.method={self.selection.method} needs credit.method={' or '.join(fitting)}")
+        if credit in Spo.credit and not fitting:
+            raise ValueError(f"credit.method={credit} takes its baselines from selection.method={credit}")
         if self.train.group_size == 1 and credit in METHODS and METHODS[credit].siblings:
             raise ValueError(f"credit.method={credit} compares siblings, so train.group_size must be at least 2")
         if self.train.staleness and self.hindsight.build().reader() == ("", ""):

@@ -205,10 +205,11 @@ class Run:
             self.save()
 
     def review(self, groups: list[Group]) -> int:
-        """Add what hindsight says of each turn, and return the tokens which that took."""
+        """Let the selection and hindsight see a step's groups, and return the tokens which that took."""
         model = self.model
         analyst = Analyst(model.sampler.policy, model.chat, model.max_context, *self.hindsight.reader() or ())
         review = Review(self.learner.annotate, model.chat, model.max_context, analyst)
+        self.source.selection.hear(groups, self.source.memory, review)
         self.hindsight.annotate([group for group in groups if not group.skipped], review)
         return review.tokens
 

@@ -1,18 +1,20 @@
 """How a task becomes a group. docs/hard-tasks.md describes each method."""
 
+import json
 import math
 import random
-from collections.abc import Callable, Generator
-from dataclasses import replace
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import astuple, replace
 from functools import partial
 from typing import Any, ClassVar
 
 from pydantic import Field, PositiveInt
 
 from turngym.agents.agent import Expert
-from turngym.agents.records import Episode, Group, Stop, Turn
+from turngym.agents.records import Episode, Group, Stop, Tokens, Turn
 from turngym.agents.rollout import Job
 from turngym.agents.settings import Settings
+from turngym.trainers.hindsight.review import Review
 
 Jobs = Callable[[], list[Job]]  # a plain group's jobs for the task, with new seeds at each call
 Rounds = Generator[list[Job], Group, Group | None]  # asks for jobs, is sent what they gave, and returns the group
@@ -32,8 +34,8 @@ class Selection(Settings):
         """It may run beside the learner, so it only reads `memory`. None passes over the task."""
         return (yield jobs())
 
-    def hear(self, group: Group, memory: Memory) -> None:
-        pass
+    def hear(self, groups: Sequence[Group], memory: Memory, review: Review) -> None:
+        """A step's groups, before the update."""
 
     def most_draws(self) -> int:
         """Tasks that a step may draw for each group that it wants."""
@@ -75,10 +77,11 @@ class Ar3po(Selection):
             group.absorb(Group("", "", None, turns, [Episode(0, len(turns) - 1, Stop.SUCCESS, "", borrowed=True)]))
         return group
 
-    def hear(self, group: Group, memory: Memory) -> None:
-        for episode in _wins(group)[:1]:
-            memory[_key(group)] = [[turn.state, turn.action, turn.reward] for turn in group.path(episode)]
-        if len(memory) > REMEMBERED:
+    def hear(self, groups: Sequence[Group], memory: Memory, review: Review) -> None:
+        for group in groups:
+            for episode in _wins(group)[:1]:
+                memory[_key(group)] = [[turn.state, turn.action, turn.reward] for turn in group.path(episode)]
+        while len(memory) > REMEMBERED:
             del memory[next(iter(memory))]
 
 
@@ -98,13 +101,16 @@ class R3(Selection):
         group.lead, group.expert_turns = lead, group.expert_turns + len(shown.turns)
         return group
 
-    def hear(self, group: Group, memory: Memory) -> None:
-        level = memory.get(_kind(group), {"depth": 1, "tries": 0, "wins": 0})
-        tries, wins = level["tries"] + len(group.scored), level["wins"] + len(_wins(group))
-        if tries < self.window:
-            memory[_kind(group)] = level | {"tries": tries, "wins": wins}
-        else:
-            memory[_kind(group)] = {"depth": level["depth"] + (wins >= self.threshold * tries), "tries": 0, "wins": 0}
+    def hear(self, groups: Sequence[Group], memory: Memory, review: Review) -> None:
+        levels = {_kind(group): memory.get(_kind(group), {"depth": 1, "tries": 0, "wins": 0}) for group in groups}
+        for kind, level in levels.items():
+            own = [group for group in groups if _kind(group) == kind]
+            tries = level["tries"] + sum(len(group.scored) for group in own)
+            wins = level["wins"] + sum(len(_wins(group)) for group in own)
+            if tries < self.window:
+                memory[kind] = level | {"tries": tries, "wins": wins}
+            else:
+                memory[kind] = {"depth": level["depth"] + (wins >= self.threshold * tries), "tries": 0, "wins": 0}
 
 
 class FcSwe(Selection):
@@ -129,7 +135,6 @@ class Spo(Selection):
     """Keep a running success rate for each task as its baseline, and favour the tasks whose outcome is in doubt."""
 
     credit = ("spo", "spo_pp")
-    keep: float = Field(default=0.9, gt=0, le=1)
 
     def play(self, jobs: Jobs, memory: Memory) -> Rounds:
         own = jobs()
@@ -140,13 +145,19 @@ class Spo(Selection):
         group.baseline = baseline
         return group
 
-    def baseline(self, evidence: list[float] | None) -> float:
-        return evidence[0] / evidence[1] if evidence else 0.5
+    def baseline(self, evidence: list[Any] | None) -> float:
+        return float(evidence[0] / evidence[1]) if evidence else 0.5
 
-    def hear(self, group: Group, memory: Memory) -> None:
-        for total in group.totals:
-            earned, tries = memory.get(_key(group), (0.5, 1.0))
-            memory[_key(group)] = [self.keep * earned + total, self.keep * tries + 1]
+    def hear(self, groups: Sequence[Group], memory: Memory, review: Review) -> None:
+        """The more the policy has moved on a task's last opening reply, the faster its evidence fades."""
+        known = {key: reply for key in map(_key, groups) if key in memory and (reply := json.loads(memory[key][2]))}
+        drifts = dict(zip(known, review.drifts([Tokens(*reply) for reply in known.values()]), strict=True))
+        for group in groups:
+            keep = min(max(2 ** (-drifts.get(_key(group), 0.0) / 0.06), 0.875), 0.96)
+            opening = next((astuple(turn.tokens) for turn in group.turns if turn.tokens and not turn.tokens.kept), None)
+            for total in group.totals:
+                earned, tries, _ = memory.get(_key(group), (0.5, 1.0, ""))
+                memory[_key(group)] = [keep * earned + total, keep * tries + 1, json.dumps(opening)]
 
     def most_draws(self) -> int:
         return 100  # a task is taken at least once in 11, and passing over one costs nothing
@@ -157,15 +168,16 @@ class SpoPp(Spo):
 
     keep: float = Field(default=0.99, gt=0, le=1)
 
-    def baseline(self, evidence: list[float] | None) -> float:
-        return (0.5 + evidence[0]) / (1 + evidence[1]) if evidence else 0.5
+    def baseline(self, evidence: list[Any] | None) -> float:
+        return float((0.5 + evidence[0]) / (1 + evidence[1])) if evidence else 0.5
 
-    def hear(self, group: Group, memory: Memory) -> None:
-        version = min((turn.tokens.version for turn in group.turns if turn.tokens), default=0)
-        earned, tries, newest = memory.get(_key(group), (0.0, 0.0, version))
-        old, new = self.keep ** max(version - newest, 0), self.keep ** max(newest - version, 0)
-        totals = group.totals
-        memory[_key(group)] = [old * earned + new * sum(totals), old * tries + new * len(totals), max(version, newest)]
+    def hear(self, groups: Sequence[Group], memory: Memory, review: Review) -> None:
+        for group in groups:
+            version = min((turn.tokens.version for turn in group.turns if turn.tokens), default=0)
+            earned, tries, newest = memory.get(_key(group), (0.0, 0.0, version))
+            old, new = self.keep ** max(version - newest, 0), self.keep ** max(newest - version, 0)
+            earned, tries = old * earned + new * sum(group.totals), old * tries + new * len(group.totals)
+            memory[_key(group)] = [earned, tries, max(version, newest)]
 
 
 SELECTIONS: dict[str, type[Selection]] = {

@@ -22,8 +22,8 @@ Ticket = tuple[str, int]  # an environment, and how many of its tasks were drawn
 class TaskSource:
     """Draws an environment by weight, then its next task: all of them in a shuffled order, before any repeats.
 
-    It keeps `state`, and the `memory` of its selection, up to date in place. Made from saved ones, it first repeats
-    the tasks it never heard back from. With a `limit`, only so many tasks of each environment are ever drawn.
+    It keeps `state` up to date in place. Made from a saved one, it first repeats the tasks it never heard back from.
+    With a `limit`, only so many tasks of each environment are ever drawn.
     """
 
     def __init__(
@@ -61,7 +61,6 @@ class TaskSource:
             counts["episodes"] += len(group.played)
             counts["successes"] += sum(episode.stop == Stop.SUCCESS for episode in group.played)
             counts["errors"] += len(group.episodes) - len(group.scored)
-            self.selection.hear(group, self.memory)
 
     def _next_ticket(self) -> Ticket:
         drawn = sum(counts["tasks"] for counts in self.state.values())

@@ -1,6 +1,7 @@
 """Run the command in this process."""
 
 import json
+from collections import namedtuple
 
 from typer.testing import CliRunner
 
@@ -19,6 +20,7 @@ FAST = [
     "eval.sets.valid.tasks=3",
     "eval.sets.test.tasks=4",
 ]
+Result = namedtuple("Result", "weights metrics episodes")
 
 
 def turngym(*arguments, settings=(), code=0, typed=None):
@@ -30,6 +32,18 @@ def turngym(*arguments, settings=(), code=0, typed=None):
 
 def fails(*arguments, settings=(), code=2):
     return turngym(*arguments, settings=settings, code=code)
+
+
+def train(out, *settings, recipe="household"):
+    turngym("train", recipe, "--out", out, settings=[*FAST, *settings])
+    return summary(out)
+
+
+def repeatable(out):
+    """All of a run that does not depend on the clock."""
+    metrics = [{k: v for k, v in line.items() if "seconds" not in k} for line in lines(out / "metrics.jsonl")]
+    episodes = {path.name: path.read_bytes() for path in (out / "episodes").glob("train-*")}
+    return Result((out / "model" / "model.safetensors").read_bytes(), metrics, episodes)
 
 
 def summary(folder):

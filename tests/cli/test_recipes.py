@@ -21,7 +21,6 @@ from turngym.trainers.config import TrainConfig
         ("train.steps=many", "train.steps: should be a valid integer, got 'many'"),
         ("train.steps=true", "train.steps: should be a valid integer"),
         ("train.learning_rate=nan", "finite"),
-        ("train.group_size=1", "greater than or equal to 2"),
         ("train=3", "is a table"),
         ("train.steps", "expected key=value"),
         ("model.dtype=float23", "Did you mean 'float32'"),

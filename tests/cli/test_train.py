@@ -10,27 +10,13 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tests.cli.running import FAST, fails, lines, summary, turngym
+from tests.cli.running import FAST, fails, lines, repeatable, summary, train, turngym
 from tests.conftest import ROOT
 from tests.parts import make_model, make_tokenizer
 from turngym.agents.storage import read_groups
 from turngym.trainers import checkpoints, loop
 
 LOCK = f"{ROOT / 'examples' / 'own_env.py'}:Lock-v0"
-
-
-def train(out, *settings, recipe="household"):
-    turngym("train", recipe, "--out", out, settings=[*FAST, *settings])
-    return summary(out)
-
-
-def weights(out):
-    return (out / "model" / "model.safetensors").read_bytes()
-
-
-def repeatable(out):
-    metrics = [{k: v for k, v in line.items() if "seconds" not in k} for line in lines(out / "metrics.jsonl")]
-    return weights(out), metrics, {path.name: path.read_bytes() for path in (out / "episodes").glob("train-*")}
 
 
 @pytest.fixture(scope="module")
@@ -161,7 +147,7 @@ def test_a_bare_environment_trains_and_a_step_without_signal_is_reported(tmp_pat
     bare = ["env.id=tests.parts:Echo", "warm_start.steps=0", "agent.restricted=false", "agent.reply_tokens=2"]
     turngym("train", "--out", tmp_path, settings=[*FAST[1:], *bare])
     assert summary(tmp_path)["updates"] == 0
-    assert weights(tmp_path) == (tmp_path / "base" / "model.safetensors").read_bytes()
+    assert repeatable(tmp_path).weights == (tmp_path / "base" / "model.safetensors").read_bytes()
     assert "nothing to learn" in lines(tmp_path / "metrics.jsonl")[-2]["skipped"]
     first = json.loads(gzip.decompress((tmp_path / "episodes" / "train-000001.jsonl.gz").read_bytes()).splitlines()[0])
     assert int(first["task"]) >= 1_000_000  # evaluation has the seeds below

@@ -13,7 +13,7 @@ def test_only_the_winning_turn_pays():
     env = household()
     turns = solve(env, "train/2")
     assert [turn[2] for turn in turns] == [0.0] * (len(turns) - 1) + [1.0]
-    assert set(turns[-1][5]) == {"task", "task_type", "success", "valid", "state", "admissible"}
+    assert set(turns[-1][5]) == {"task", "task_type", "success", "valid", "state", "progress", "admissible"}
     for action in (turns[-1][0], "look"):
         _, *ending, info = env.step(action)
         assert (ending, info["success"], info["valid"]) == ([0.0, True, False], True, False)

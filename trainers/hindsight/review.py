@@ -79,9 +79,8 @@ class Review:
         rows = []
         for moment, hint in hints:
             hinted = self._chat.with_hint(moment.context, "\n" + self._chat.shorten(hint, HINT_TOKENS))
-            for context in (moment.context, hinted):  # the sampler's own figures may be of other weights
-                reply = Reply(len(context), decisions(moment.tokens, len(context)), moment.tokens.temperature)
-                rows.append(Row(context + moment.tokens.sampled, [reply]))
+            # The plain context is scored too, as the sampler's own figures may be of other weights.
+            rows += [_row(context, moment.tokens) for context in (moment.context, hinted)]
         scores = self._score(rows)
         return [
             [hinted[n] - plain[n] if n in hinted else 0.0 for n in range(len(moment.tokens.sampled))]
@@ -101,6 +100,14 @@ class Review:
             rows.append(Row(moment.context + tag + answer, [Reply(start, targets)]))
         return [math.exp(fmean(scores.values())) if scores else None for scores in self._score(rows)]
 
+    def drifts(self, replies: Sequence[Tokens]) -> list[float]:
+        """For an episode's first reply, the mean absolute change in log-probability since it was sampled."""
+        scores = self._score([_row(reply.added, reply) for reply in replies])
+        return [
+            fmean([abs(logprob - reply.logprobs[n]) for n, logprob in now.items()] or [0.0])
+            for reply, now in zip(replies, scores, strict=True)
+        ]
+
     def _score(self, rows: Sequence[Row]) -> list[dict[int, float]]:
         """Log-probabilities by their place in each row's reply. A row that the model has no room for gets none."""
         fits = [bool(row.targets) and len(row.ids) <= self._max_context for row in rows]
@@ -111,6 +118,10 @@ class Review:
             {target.position - row.replies[0].start: next(logprobs) for target in row.targets} if fit else {}
             for row, fit in zip(rows, fits, strict=True)
         ]
+
+
+def _row(context: list[int], tokens: Tokens) -> Row:
+    return Row(context + tokens.sampled, [Reply(len(context), decisions(tokens, len(context)), tokens.temperature)])
 
 
 class Hindsight(Settings):

@@ -40,6 +40,13 @@ def test_an_episode(make):
     assert "+    return a + b" in info["record"]["patch"]
 
 
+def test_progress_is_the_likeness_to_the_gold_patch(make):
+    env = make()
+    assert env.reset(seed=0)[1]["progress"] == 0
+    commands = [FIX, "echo 'x = 1' > stray.py", "git checkout ."]
+    assert [env.step(command)[4]["progress"] for command in commands] == [0.5, 0.5 * 2 / 3, 0]
+
+
 def test_the_state_is_the_edit_however_it_was_made(make):
     env = make()
     start = env.reset(seed=0)[1]["state"]

@@ -13,13 +13,15 @@ from turngym.trainers.credit.methods import METHODS
 turns = st.lists(st.tuples(st.sampled_from("abcd"), st.sampled_from([0.0, 0.0, 1.0, -0.1, 1e6])), max_size=6)
 groups = st.lists(turns.map(lambda pairs: {"states": [s for s, _ in pairs], "rewards": [r for _, r in pairs]}))
 
+WITHOUT_VECTORS = ("graph", "dr_grpo", "treeps", "spo", "spo_pp")
+
 
 def episode(states, won):
     states = states.split()
     return {"states": states, "rewards": [0.0] * (len(states) - 1) + [float(won)]}
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name not in ("graph", "dr_grpo", "treeps")])
+@pytest.mark.parametrize("method", [name for name in METHODS if name not in WITHOUT_VECTORS])
 def test_the_reference_vectors(shared, method):
     cases = [json.loads(line) for line in (shared / "credit" / "advantages.jsonl").read_text().splitlines()]
     compared = 0

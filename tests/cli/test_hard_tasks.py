@@ -1,0 +1,92 @@
+"""Every hindsight and selection method through `turngym train`."""
+
+import pytest
+
+from tests.agents.chat_server import ChatServer
+from tests.cli.running import FAST, fails, lines, repeatable, train
+from tests.parts import make_model, make_tokenizer
+from turngym.agents.storage import read_groups
+from turngym.trainers.hindsight.methods import HINDSIGHTS
+from turngym.trainers.selection import SELECTIONS
+
+
+@pytest.fixture(scope="module")
+def corridor(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    make_model(initializer_range=0.02).save_pretrained(folder)
+    make_tokenizer().save_pretrained(folder)
+    return [
+        *["env.id=tests.trainers.hard:Corridor", "env.max_turns=4", f"model.name={folder}", "warm_start.steps=0"],
+        *["credit.method=grpo", "train.distinct_tasks=2", "eval.sets.test.tasks=2"],
+    ]
+
+
+def steps(out):
+    return [line for line in lines(out / "metrics.jsonl") if line["phase"] == "train"]
+
+
+@pytest.mark.parametrize("method", sorted(HINDSIGHTS.keys() - {"none"}))
+def test_hindsight_teaches_where_every_rollout_fails(tmp_path, corridor, keep, method):
+    settings = [*corridor, "env.max_turns=2", "train.steps=1", f"hindsight.method={method}"]
+    if method == "opid":
+        settings += [f"hindsight.analyst={keep(ChatServer()).url}", "hindsight.analyst_model=m"]
+    result = train(tmp_path, *settings)
+    (step,) = steps(tmp_path)
+    assert (step["success_rate"], step["groups_mixed"], step["updates"]) == (0, 0, 1)
+    assert step["groups_with_signal"] > 0 and step["logprob_gap"] < 1e-4
+    played = sum(group.tokens for group in read_groups(tmp_path / "episodes" / "train-000001.jsonl.gz"))
+    assert result["tokens"] == played + step["hindsight_tokens"] and bool(step["hindsight_tokens"]) == (method != "ctc")
+    evaluated = [
+        turn for group in read_groups(tmp_path / "episodes" / "test-eval-000001.jsonl") for turn in group.turns
+    ]
+    assert {(turn.gold, turn.hindsight) for turn in evaluated} == {(None, None)}
+
+
+@pytest.mark.parametrize("method", sorted(SELECTIONS.keys() - {"none"}))
+def test_a_selection_resumes_with_its_memory(tmp_path, corridor, method):
+    settings = [*corridor, f"selection.method={method}", "warm_start.steps=3"]
+    settings += {"r3": ["selection.window=4", "selection.threshold=0.1"]}.get(method, [])
+    settings += [f"credit.method={method}", "train.group_size=1", "train.tasks=6"] if "spo" in method else []
+    assert train(tmp_path / "whole", *settings, "train.steps=3")["updates"] > 0
+    train(tmp_path / "halves", *settings, "train.steps=1")
+    train(tmp_path / "halves", *settings, "train.steps=3")
+    whole, halves = repeatable(tmp_path / "whole"), repeatable(tmp_path / "halves")
+    assert (whole.weights, whole.episodes) == (halves.weights, halves.episodes)
+    evaluated = read_groups(tmp_path / "whole" / "episodes" / "test-eval-000003.jsonl")
+    assert {group.turns[0].observation[:-3] for group in evaluated} == {"Corridor"}  # true starts, with no note
+
+
+def test_a_budget_of_tokens_ends_the_run_and_can_be_raised(tmp_path, corridor):
+    for budget in (3000, 6000):
+        result = train(tmp_path, *corridor, "train.steps=99", f"train.token_budget={budget}")
+        assert result["tokens"] - steps(tmp_path)[-1]["tokens"] < budget <= result["tokens"]
+
+
+def test_the_hard_recipe_warms_up_on_easier_tasks(tmp_path):
+    result = train(tmp_path, "env.max_turns=12", recipe="household-hard")
+    assert result["after"]["by_task_type"].keys() <= {"heat", "cool"}
+    assert steps(tmp_path)[0]["mean_lead"] > 3 and result["expert_turns"] > 0
+
+
+def test_igpo_on_search(tmp_path):
+    train(tmp_path, "hindsight.method=igpo", "train.steps=1", recipe="search")
+    (group, _) = read_groups(tmp_path / "episodes" / "train-000001.jsonl.gz")
+    assert group.turns[0].gold.startswith("<answer>") and group.turns[0].hindsight.reward != 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["hindsight.method=gapdd"], "Did you mean 'gapd'"),
+        (["hindsight.method=ctc", "hindsight.wieght=1"], "hindsight.weight"),
+        (["hindsight.method=opid"], "hindsight.analyst"),
+        (["hindsight.method=igpo"], "gold_action"),
+        (["hindsight.method=ctc", "env.id=examples/own_env.py:Lock-v0"], "info['progress']"),
+        (["selection.method=spo"], "credit.method=spo"),
+        (["credit.method=spo"], "selection.method=spo"),
+        (["train.group_size=1"], "at least 2"),
+    ],
+)
+def test_a_method_that_cannot_work_is_refused_before_any_work(tmp_path, settings, message):
+    assert message in fails("train", "--out", tmp_path / "run", settings=[*FAST, *settings])
+    assert not (tmp_path / "run").exists()

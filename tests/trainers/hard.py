@@ -1,0 +1,40 @@
+"""A corridor that chance seldom gets through, and groups written out by hand."""
+
+from turngym.agents.records import Episode, Group, Stop, Tokens, Turn
+from turngym.envs import TextEnv
+
+
+class Corridor(TextEnv):
+    """Three steps "on" win. "back" undoes one, and "quit" loses."""
+
+    blocking = False
+    tasks = tuple("abcdefgh")
+
+    def start(self, task):
+        self.world = 0
+        return f"Corridor {task}."
+
+    def act(self, action):
+        self.world = max(self.world + {"on": 1, "back": -1}.get(action, 0), 0)
+        return self.Outcome(f"At {self.world}.", action in self.admissible(), self.world == 3, action == "quit")
+
+    def admissible(self):
+        return ["on", "back", "quit"]
+
+    def expert_action(self):
+        return "on"
+
+    def gold_action(self):
+        return "<answer>leave</answer>"
+
+    def progress(self):
+        return self.world / 3
+
+
+def written(*totals, task="a", version=0):
+    """A group of one-turn episodes, which win if they are paid."""
+    group = Group("env", task, "default")
+    for total in totals:
+        group.turns.append(Turn(None, "", "s", "", "go", total, tokens=Tokens(0, [1], [2], [-1.0], None, 1.0, version)))
+        group.episodes.append(Episode(0, len(group.turns) - 1, Stop.SUCCESS if total else Stop.FAILURE, ""))
+    return group
