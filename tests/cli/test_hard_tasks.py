@@ -27,7 +27,7 @@ def steps(out):
 
 @pytest.mark.parametrize("method", sorted(HINDSIGHTS.keys() - {"none"}))
 def test_hindsight_teaches_where_every_rollout_fails(tmp_path, corridor, keep, method):
-    settings = [*corridor, "env.max_turns=2", "train.steps=1", f"hindsight.method={method}"]
+    settings = [*corridor, "env.max_turns=6", "env.length=7", "train.steps=1", f"hindsight.method={method}"]
     if method == "opid":
         settings += [f"hindsight.analyst={keep(ChatServer()).url}", "hindsight.analyst_model=m"]
     result = train(tmp_path, *settings)

@@ -5,10 +5,14 @@ from turngym.envs import TextEnv
 
 
 class Corridor(TextEnv):
-    """Three steps "on" win. "back" undoes one, and "quit" loses."""
+    """`length` steps "on" win. "back" undoes one, and "quit" loses."""
 
     blocking = False
     tasks = tuple("abcdefgh")
+
+    def __init__(self, length=3, max_turns=50):
+        super().__init__(max_turns)
+        self.length = length
 
     def start(self, task):
         self.world = 0
@@ -16,7 +20,8 @@ class Corridor(TextEnv):
 
     def act(self, action):
         self.world = max(self.world + {"on": 1, "back": -1}.get(action, 0), 0)
-        return self.Outcome(f"At {self.world}.", action in self.admissible(), self.world == 3, action == "quit")
+        won = self.world == self.length
+        return self.Outcome(f"At {self.world}.", action in self.admissible(), won, action == "quit")
 
     def admissible(self):
         return ["on", "back", "quit"]
@@ -28,7 +33,7 @@ class Corridor(TextEnv):
         return "<answer>leave</answer>"
 
     def progress(self):
-        return self.world / 3
+        return self.world / self.length
 
 
 def written(*totals, task="a", version=0):
