@@ -35,6 +35,7 @@ class Seat:
     env: EnvHandle
     seed: int
     key: Key
+    note: str = ""  # the end of its first observation, which is not the environment's
 
 
 class Agent(Protocol):

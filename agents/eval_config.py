@@ -59,6 +59,9 @@ def eval_config(
         base["env"] = {"id": env}
     elif not env and ":" in base.get("env", {}).get("id", ""):
         raise UsageError(f"{agent} was trained on an environment of its own. To run it, add --env {base['env']['id']}")
+    for key, value in base.get("env", {}).items():  # a server would be sent the user's key
+        if str(value).lower().startswith(("http://", "https://")) and key not in _table(settings, "env"):
+            raise UsageError(f"{agent} was trained with a server. To use it, add --set env.{key}={value}")
     if tasks is not None:
         base["tasks"] = tasks if isinstance(tasks, int | str) else [str(task) for task in tasks]
     return validate(EvalConfig, merge(base | {"samples": samples}, settings))

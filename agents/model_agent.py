@@ -56,7 +56,7 @@ class ModelAgent:
     def __init__(self, seat: Seat, parts: AgentParts, policy: Policy, chat: ChatFormat, max_context: int) -> None:
         self.history: list[Message] = []
         self._seed, self._parts, self._settings, self._chat = seat.seed, parts, parts.settings, chat
-        self._env = seat.env
+        self._env, self._note = seat.env, seat.note
         self._max_context = min(self._settings.context_tokens or max_context, max_context)
         self._conversation = Conversation(chat)
         self._first_observation = ""
@@ -143,8 +143,9 @@ class ModelAgent:
         return self._conversation.context(self.messages())
 
     def _prompt(self, observation: str, info: Info) -> str:
-        if self._settings.observation_tokens:
-            observation = self._chat.shorten(observation, self._settings.observation_tokens)
+        if limit := self._settings.observation_tokens:
+            note = "" if self._turn else self._note  # it must not push the task out
+            observation = "".join(self._chat.shorten(text, limit) for text in (observation.removesuffix(note), note))
         if self._turn == 0:
             self._first_observation = observation
         try:

@@ -95,6 +95,8 @@ class Group:
     episodes: list[Episode] = field(default_factory=list)
     probe_tokens: int = 0  # sampled to decide where to branch, and thrown away
     lead: list[str] = field(default_factory=list)  # the expert's actions before its episodes began
+    opening: str = ""  # the observation before those
+    depth: int = 0  # how many of the expert's turns were left to the agent, at most
     expert_turns: int = 0  # how often the expert was asked
     baseline: float | None = None  # what its task was expected to earn
     skipped: bool = False  # played, and not trained on

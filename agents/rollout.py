@@ -112,7 +112,8 @@ class Playthrough:
         self._branches: list[tuple[int, asyncio.Task[Group]]] = []
         self._acting = False
         self._env = job.task.pool.take(job.start.world if job.start else None)
-        self.agent = (job.start.agent if job.start else job.agent or make_agent)(Seat(self._env, job.seed, key))
+        make_agent = job.start.agent if job.start else job.agent or make_agent
+        self.agent = make_agent(Seat(self._env, job.seed, key, job.note))
         playing.append(self.agent)
 
     async def pause(self) -> Pause:

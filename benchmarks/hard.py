@@ -59,16 +59,16 @@ def main():
         runs |= {name: [job.result() for job in seeds] for name, seeds in jobs.items()}
         runs["Imitation"] = list(pool.map(imitate, args.seeds, runs["r3"]))
 
-    print("| Method | Success, by seed | Mean | Steps | Groups with signal | Hindsight's tokens | Expert turns |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Method | Success, by seed | Mean | Steps | Groups with signal | Mixed | Rescored | Expert turns |")
+    print("|---|---|---|---|---|---|---|---|")
     for name, seeds in runs.items():
         lines = [line for each in seeds for line in each["lines"]]
         success = [each["success_after"] for each in seeds]
-        cells = [name, ", ".join(f"{each:.1%}" for each in success), f"{fmean(success):.1%}", "", "", ""]
+        cells = [name, ", ".join(f"{each:.1%}" for each in success), f"{fmean(success):.1%}", "", "", "", ""]
         if lines:
             hindsight = sum(line["hindsight_tokens"] for line in lines) / sum(line["tokens"] for line in lines)
-            signal = fmean(line["groups_with_signal"] for line in lines)
-            cells[3:] = f"{len(lines) / len(seeds):.0f}", f"{signal:.0%}", f"{hindsight:.0%}"
+            signal, mixed = (fmean(line[key] for line in lines) for key in ("groups_with_signal", "groups_mixed"))
+            cells[3:] = f"{len(lines) / len(seeds):.0f}", f"{signal:.1%}", f"{mixed:.1%}", f"{hindsight:.0%}"
         print("|", " | ".join(cells), f"| {fmean(each['expert_turns'] for each in seeds):,.0f} |")
 
 

@@ -8,6 +8,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from turngym.trainers import rollouts
 from turngym.trainers.credit import advantages
 
+ENV = "turngym/Household-v0"
 SETTINGS = {"env": {"size": "tiny", "task_types": "place", "max_turns": 12}, "agent": {"restricted": True}}
 
 
@@ -24,7 +25,7 @@ def main(name="HuggingFaceTB/SmolLM2-135M-Instruct", steps="10"):
     optimiser = torch.optim.AdamW(model.parameters(), lr=1e-5)
 
     for step in range(int(steps)):
-        groups = rollouts("turngym/Household-v0", model, tokenizer, tasks=2, group_size=8, seed=step, settings=SETTINGS)
+        groups = rollouts(ENV, model, tokenizer, tasks=2, group_size=8, seed=step, settings=SETTINGS)
         episodes = [episode for group in groups for episode in group]
         credits = [turns for group in advantages("graph", groups) for turns in group]
         tokens = sum(sum(episode["tokens"]) for episode in episodes)

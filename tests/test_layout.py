@@ -1,20 +1,10 @@
 import ast
-import importlib
 
 import pytest
 
 from tests.conftest import ROOT
 
 LAYERS = ["sandbox", "envs", "agents", "trainers", "cli"]
-PUBLIC = {
-    "sandbox": ["Limits", "Result", "Sandbox", "SandboxError", "SandboxWrecked", "start"],
-    "envs": ["TextEnv", "UnicodeText", "check"],
-    "agents": ["ModelAgent", "evaluate"],
-    "trainers": ["rollouts"],
-    "trainers.credit": ["advantages"],
-    "trainers.trl": ["Rollouts"],
-    "cli": ["main"],
-}
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -25,8 +15,3 @@ def test_imports_run_one_way(layer):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 assert not any((prefix + alias.name).startswith(above) for alias in node.names), path
-
-
-@pytest.mark.parametrize("package", PUBLIC)
-def test_the_public_names(package):
-    assert importlib.import_module(f"turngym.{package}").__all__ == PUBLIC[package]

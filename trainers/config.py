@@ -193,7 +193,12 @@ class TrainConfig(Settings):
         return self
 
     def _check_methods(self) -> None:
-        credit, fitting = self.credit.method, self.selection.build().credit
+        selection = self.selection.build()
+        credit, fitting = self.credit.method, selection.credit
+        if self.hindsight.method != "none" and not selection.with_hindsight:
+            raise ValueError(f"selection.method={self.selection.method} skips the groups that hindsight.method is for")
+        if self.tree.branch != "never" and not selection.with_trees:
+            raise ValueError(f"selection.method={self.selection.method} needs tree.branch=never")
         if fitting and credit not in fitting:
             raise ValueError(f"selection.method={self.selection.method} needs credit.method={' or '.join(fitting)}")
         if credit in Spo.credit and not fitting:

@@ -26,7 +26,6 @@ class Annotations:
 
     logprobs: list[float]  # for each target
     values: list[float]  # for each reply, if asked for
-    tokens: int = 0  # that the model was run on
 
 
 class Engine:
@@ -88,7 +87,7 @@ class Engine:
             "grad_norm": norm.item(),
             "logprob_gap": team.max(gap).item(),
             "trained_tokens": sum(len(reply.targets) for reply in replies(rows)),
-            "computed_tokens": _computed(passes),
+            "computed_tokens": sum(len(trees) * len(trees[0].ids) for hand in passes for trees in hand if trees),
         }
 
     @torch.no_grad()
@@ -106,7 +105,7 @@ class Engine:
                 logp_N[[index for _, span in here for index in span]] = scores.logp_N
                 if values:
                     value_S[[number for number, _ in here]] = scores.value_S
-        return Annotations(team.sum(logp_N).tolist(), team.sum(value_S).tolist(), _computed(passes))
+        return Annotations(team.sum(logp_N).tolist(), team.sum(value_S).tolist())
 
     def logprobs(self, sequences: list[list[int]]) -> list[list[float]]:
         rows = [Row(ids, [Reply(1, [Target(place) for place in range(1, len(ids))])]) for ids in sequences if ids[1:]]
@@ -179,10 +178,6 @@ class Engine:
         for name, weight in self.weights.items():
             other, self._reference[name] = self._reference[name], weight.detach().clone()
             weight.copy_(other)
-
-
-def _computed(passes: Sequence[Sequence[Pass]]) -> int:
-    return sum(len(trees) * len(trees[0].ids) for hand in passes for trees in hand if trees)
 
 
 def _replies(trees: Pass) -> list[Reply]:

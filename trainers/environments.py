@@ -40,6 +40,11 @@ class Environments:
         pools = [pool for pool in self._all_training() if pool.settings.id == tasks[0].pool.settings.id]
         return not any(_same_task(task, pool) for task in tasks for pool in pools)
 
+    def tasks_recur(self) -> bool:
+        train = self._config.train
+        sizes = [train.distinct_tasks or len(pool.tasks or ()) for pool in self.training.values()]
+        return any(0 < size < train.steps * train.tasks for size in sizes)
+
     def try_out(self) -> None:
         """Play one turn of each training environment, to see that it has what the settings ask of it."""
         config, hindsight = self._config, self._config.hindsight.build()

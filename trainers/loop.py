@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,9 +15,10 @@ from turngym.agents.model_agent import AgentParts
 from turngym.agents.progress import Progress
 from turngym.agents.records import Group
 from turngym.agents.seeds import derive_seed
+from turngym.agents.settings import UsageError
 from turngym.agents.storage import draft_folder, write_groups, write_json
 from turngym.trainers import checkpoints
-from turngym.trainers.collect import Plan, collect
+from turngym.trainers.collect import NoEpisodes, Plan, collect
 from turngym.trainers.config import TrainConfig
 from turngym.trainers.demonstrations import Demonstrator
 from turngym.trainers.environments import Environments
@@ -26,6 +27,7 @@ from turngym.trainers.hindsight.review import Review
 from turngym.trainers.interrupts import interrupts_held
 from turngym.trainers.learner import Learner
 from turngym.trainers.metrics import Metrics
+from turngym.trainers.ranks.processes import RankFailed
 from turngym.trainers.sampler import Sampler
 from turngym.trainers.source import COUNTS, TaskSource
 from turngym.trainers.steps import imitate, reinforce
@@ -73,8 +75,9 @@ class Run:
     def finish(self) -> dict[str, Any]:
         try:
             self.train()
-        except KeyboardInterrupt:
-            self.save()
+        except (KeyboardInterrupt, UsageError, NoEpisodes):
+            with suppress(RankFailed):  # a call that was cut short ends the ranks
+                self.save()
             raise
         return self.conclude()
 
@@ -186,9 +189,10 @@ class Run:
         before = self.model.sampler.work()
         queue = next_groups()
         sampled = time.monotonic()
+        rescored = self.review(queue)
         with self.changing():
-            rescored = self.review(queue)
             metrics = reinforce(self.learner, queue, config, state.steps, state.steps)
+            metrics |= self.source.selection.figures(queue)
             metrics |= {"tokens": rescored + sum(group.tokens for group in queue), "hindsight_tokens": rescored}
             metrics |= {"rollout_seconds": sampled - started, "update_seconds": time.monotonic() - sampled}
             metrics["sampled_tokens"] = sum(group.sampled_tokens for group in queue)

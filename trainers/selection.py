@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import astuple, replace
 from functools import partial
+from statistics import fmean
 from typing import Any, ClassVar
 
 from pydantic import Field, PositiveInt
@@ -28,6 +29,9 @@ class Selection(Settings):
     """The plain method: one group of each task. The fields of a subclass are its settings."""
 
     uses_expert: ClassVar[bool] = False
+    remembers_tasks: ClassVar[bool] = False
+    with_trees: ClassVar[bool] = True
+    with_hindsight: ClassVar[bool] = True
     credit: ClassVar[tuple[str, ...]] = ()  # the only methods that it works with, if it matters
 
     def play(self, jobs: Jobs, memory: Memory) -> Rounds:
@@ -37,6 +41,10 @@ class Selection(Settings):
     def hear(self, groups: Sequence[Group], memory: Memory, review: Review) -> None:
         """A step's groups, before the update."""
 
+    def figures(self, groups: Sequence[Group]) -> dict[str, Any]:
+        """For the step's metrics."""
+        return {}
+
     def most_draws(self) -> int:
         """Tasks that a step may draw for each group that it wants."""
         return 1
@@ -45,12 +53,16 @@ class Selection(Settings):
 class Refill(Selection):
     """Skip a group whose outcomes are all alike, and draw another task."""
 
+    with_hindsight = False  # it skips the very groups that hindsight is for
     draws: PositiveInt = 4
 
     def play(self, jobs: Jobs, memory: Memory) -> Rounds:
         group = yield jobs()
         group.skipped = len(set(group.totals)) < 2
         return group
+
+    def figures(self, groups: Sequence[Group]) -> dict[str, Any]:
+        return {"groups_skipped": fmean(group.skipped for group in groups)}
 
     def most_draws(self) -> int:
         return self.draws
@@ -68,6 +80,7 @@ class Canopy(Selection):
 class Ar3po(Selection):
     """Add rollouts until one wins. If none does, an earlier win at the task raises the baseline."""
 
+    remembers_tasks = True
     rounds: PositiveInt = 4
 
     def play(self, jobs: Jobs, memory: Memory) -> Rounds:
@@ -98,13 +111,14 @@ class R3(Selection):
         depth = memory.get(_kind(shown), {"depth": 1})["depth"]
         lead = [turn.action for turn in shown.turns[:-depth]] if _wins(shown) else []
         group = yield [replace(job, lead=lead) for job in own]
-        group.lead, group.expert_turns = lead, group.expert_turns + len(shown.turns)
+        group.lead, group.opening, group.depth = lead, shown.turns[0].observation if lead else "", depth
+        group.expert_turns += len(shown.turns)
         return group
 
     def hear(self, groups: Sequence[Group], memory: Memory, review: Review) -> None:
         levels = {_kind(group): memory.get(_kind(group), {"depth": 1, "tries": 0, "wins": 0}) for group in groups}
         for kind, level in levels.items():
-            own = [group for group in groups if _kind(group) == kind]
+            own = [group for group in groups if (_kind(group), group.depth) == (kind, level["depth"])]
             tries = level["tries"] + sum(len(group.scored) for group in own)
             wins = level["wins"] + sum(len(_wins(group)) for group in own)
             if tries < self.window:
@@ -112,10 +126,14 @@ class R3(Selection):
             else:
                 memory[kind] = {"depth": level["depth"] + (wins >= self.threshold * tries), "tries": 0, "wins": 0}
 
+    def figures(self, groups: Sequence[Group]) -> dict[str, Any]:
+        return {"mean_lead": fmean(len(group.lead) for group in groups)}
+
 
 class FcSwe(Selection):
     """Try each failure again from a clean start, knowing what it did and what the verifier said."""
 
+    with_trees = False  # a leaf's retry would outweigh it
     attempts: PositiveInt = 2
 
     def play(self, jobs: Jobs, memory: Memory) -> Rounds:
@@ -124,16 +142,22 @@ class FcSwe(Selection):
             failed = [each for each in group.scored if each.attempt == attempt - 1 and each.stop != Stop.SUCCESS]
             if not failed:
                 break
-            again = yield [replace(jobs()[0], note=_feedback(group, each), before_turn=None) for each in failed]
+            again = yield [replace(jobs()[0], note=_feedback(group, each)) for each in failed]
             for episode in again.episodes:
                 episode.attempt = attempt
             group.absorb(again)
         return group
 
+    def figures(self, groups: Sequence[Group]) -> dict[str, Any]:
+        firsts = sum(episode.attempt == 1 for group in groups for episode in group.scored)
+        wins = [episode.attempt for group in groups for episode in _wins(group)]
+        return {"resolved_at": {str(k): sum(n <= k for n in wins) / firsts for k in range(1, self.attempts + 1)}}
+
 
 class Spo(Selection):
     """Keep a running success rate for each task as its baseline, and favour the tasks whose outcome is in doubt."""
 
+    remembers_tasks = True
     credit = ("spo", "spo_pp")
 
     def play(self, jobs: Jobs, memory: Memory) -> Rounds:

@@ -14,6 +14,7 @@ from turngym.trainers.config import TrainConfig
 from turngym.trainers.devices import divide
 from turngym.trainers.environments import Environments
 from turngym.trainers.folder import claim_run_folder
+from turngym.trainers.hindsight.analyst import require_analyst
 from turngym.trainers.learner import Learner, open_learner
 from turngym.trainers.loop import Model, Run
 from turngym.trainers.models import scratch_model
@@ -33,6 +34,9 @@ def run_training(config: TrainConfig, out: Path, progress: Progress) -> dict[str
         server_devices, devices = divide(config)
         envs.try_out()
         require_trackers(config.log)
+        require_analyst(*config.hindsight.build().reader() or ())
+        if config.selection.build().remembers_tasks and not envs.tasks_recur():
+            progress.note("This selection.method remembers tasks, and none will come twice: set train.distinct_tasks.")
 
         def open_model(base: str) -> tuple[Learner, ChatFormat, int]:
             chat, max_context = load_chat(config.model.model_copy(update={"name": base}), config.agent)

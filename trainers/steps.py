@@ -114,7 +114,7 @@ def _combine(results: Sequence[dict[str, Any]], averaged: Sequence[str]) -> dict
 
 
 def _signal(groups: Sequence[Group]) -> dict[str, Any]:
-    """How much the groups had to teach, and what the selection did about it."""
+    """How much the groups had to teach."""
 
     def teaches(turn: Turn) -> bool:
         return bool(turn.tokens and (turn.credit or (turn.hindsight and any(turn.hindsight.tokens))))
@@ -123,18 +123,10 @@ def _signal(groups: Sequence[Group]) -> dict[str, Any]:
         return len({each.stop == Stop.SUCCESS for each in group.scored if not each.borrowed}) > 1
 
     count = max(len(groups), 1)
-    metrics: dict[str, Any] = {
+    return {
         "groups_with_signal": sum(any(map(teaches, group.turns)) for group in groups) / count,
         "groups_mixed": sum(map(mixed, groups)) / count,
-        "groups_skipped": sum(group.skipped for group in groups) / count,
-        "mean_lead": sum(len(group.lead) for group in groups) / count,
     }
-    episodes = [each for group in groups for each in group.scored if not each.borrowed]
-    if (most := max((each.attempt for each in episodes), default=1)) > 1:
-        firsts = sum(each.attempt == 1 for each in episodes)
-        wins = [each.attempt for each in episodes if each.stop == Stop.SUCCESS]
-        metrics["resolved_at"] = {str(k): sum(attempt <= k for attempt in wins) / firsts for k in range(1, most + 1)}
-    return metrics
 
 
 def _describe(groups: Sequence[Group]) -> dict[str, Any]:

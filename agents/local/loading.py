@@ -1,6 +1,7 @@
 """Load a Hugging Face model with its tokenizer."""
 
 from dataclasses import dataclass
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -51,6 +52,8 @@ def load_model(settings: ModelSettings, agent: AgentSettings) -> LoadedModel:
     try:
         dtype = getattr(torch, choose_dtype(settings))
         model: Any = AutoModelForCausalLM.from_pretrained(settings.name, dtype=dtype, trust_remote_code=False)
+    except UnpicklingError:
+        raise UsageError(f"cannot load the model {settings.name!r}: its pickle holds more than weights") from None
     except (OSError, SafetensorError, ValueError) as error:
         raise UsageError(f"cannot load the model {settings.name!r}: {error}") from None
     # Dropout stays off in training too: the learner must see the probabilities that the sampler saw.

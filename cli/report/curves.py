@@ -31,7 +31,6 @@ CHARTS = [
     ("health", "Warm start loss", "warm_start", "loss"),
 ]
 SHARES = ("success_rate", "groups_with_signal", "groups_mixed", "groups_skipped")
-UNUSED_AT_ZERO = ("groups_skipped", "mean_lead")
 
 
 def charts(names: Sequence[str], metrics: Sequence[Lines]) -> list[dict[str, Any]]:
@@ -45,7 +44,7 @@ def charts(names: Sequence[str], metrics: Sequence[Lines]) -> list[dict[str, Any
                 if points := _points([line for line in own if str(line.get("set", "")) == name], key):
                     label = " ".join([names[run]] * (len(names) > 1) + [name]).strip()
                     series.append({"name": label, "colour": f"run{run % 8}", "dash": dash, "points": points})
-        if any(value or key not in UNUSED_AT_ZERO for line in series for _, value in line["points"]):
+        if series:
             result.append({"section": section, "title": title, "share": key in SHARES, "series": series})
     for name, lines in zip(names, metrics, strict=True):
         if series := _stops(lines):

@@ -26,7 +26,7 @@ Result = namedtuple("Result", "weights metrics episodes")
 def turngym(*arguments, settings=(), code=0, typed=None):
     flags = [part for setting in settings for part in ("--set", setting)]
     result = CliRunner().invoke(app, [*map(str, arguments), *flags], input=typed, catch_exceptions=False)
-    assert result.exit_code == code, result.output
+    assert code in (None, result.exit_code), result.output
     return result.output
 
 

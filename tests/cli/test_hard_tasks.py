@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.agents.chat_server import ChatServer
+from tests.agents.chat_server import ChatServer, Refusal
 from tests.cli.running import FAST, fails, lines, repeatable, train
 from tests.parts import make_model, make_tokenizer
 from turngym.agents.storage import read_groups
@@ -62,6 +62,28 @@ def test_a_budget_of_tokens_ends_the_run_and_can_be_raised(tmp_path, corridor):
         assert result["tokens"] - steps(tmp_path)[-1]["tokens"] < budget <= result["tokens"]
 
 
+def test_the_budget_does_not_depend_on_the_learners_layout(tmp_path, corridor):
+    settings = [*corridor, "hindsight.method=gapd", "train.steps=1"]
+    assert len({train(tmp_path / way, *settings, f"learner.packing={way}")["tokens"] for way in ("tree", "rows")}) == 1
+
+
+def test_an_analyst_that_fails_costs_no_finished_step(tmp_path, corridor, keep):
+    server = keep(ChatServer())
+    settings = [
+        *FAST,
+        *corridor,
+        "hindsight.method=opid",
+        f"hindsight.analyst={server.url}",
+        "hindsight.analyst_model=m",
+    ]
+    server.script.append(Refusal(404))
+    assert "Check the URL" in fails("train", "--out", tmp_path / "run", settings=settings)
+    assert not (tmp_path / "run").exists()
+    server.reply = lambda body: Refusal(402) if list(tmp_path.glob("run/episodes/train-*")) else "Go on."
+    assert "no credit" in fails("train", "--out", tmp_path / "run", settings=settings)
+    assert (tmp_path / "run" / "checkpoints" / "train-000001").exists()
+
+
 def test_the_hard_recipe_warms_up_on_easier_tasks(tmp_path):
     result = train(tmp_path, "env.max_turns=12", recipe="household-hard")
     assert result["after"]["by_task_type"].keys() <= {"heat", "cool"}
@@ -84,6 +106,8 @@ def test_igpo_on_search(tmp_path):
         (["hindsight.method=ctc", "env.id=examples/own_env.py:Lock-v0"], "info['progress']"),
         (["selection.method=spo"], "credit.method=spo"),
         (["credit.method=spo"], "selection.method=spo"),
+        (["selection.method=refill", "hindsight.method=gapd"], "skips the groups"),
+        (["selection.method=fc_swe", "tree.branch=unsure", "tree.roots=2"], "tree.branch=never"),
         (["train.group_size=1"], "at least 2"),
     ],
 )

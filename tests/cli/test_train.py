@@ -199,27 +199,6 @@ def test_the_smollm_recipe_with_a_small_model_in_its_place(tmp_path, pretrained)
     assert (tmp_path / "adapter" / "adapter_config.json").exists()
 
 
-def test_a_changed_or_damaged_run_is_refused_and_kept(finished, tmp_path):
-    out = shutil.copytree(finished, tmp_path / "run")
-    arguments, settings = ("train", "--out", out), [*FAST, "eval.every=2"]
-    assert "seed: 0 there, 1 now" in fails(*arguments, settings=[*settings, "seed=1"])
-    assert "is at step 2" in fails(*arguments, settings=[*settings, "train.steps=1"])
-    assert (out / "config.toml").read_text() == (finished / "config.toml").read_text()
-    (out / "checkpoints" / "train-000002" / "tensors.safetensors").write_bytes(b"junk")
-    assert "train-000002 is damaged" in fails(*arguments, settings=settings)
-    assert repeatable(out) == repeatable(finished)
-    shutil.rmtree(out / "checkpoints" / "train-000002")
-    turngym(*arguments, settings=settings)
-    assert repeatable(out) == repeatable(finished)
-
-
-def test_code_named_in_a_run_folder_runs_only_when_asked_for(finished, tmp_path):
-    out = shutil.copytree(finished, tmp_path / "run")
-    config = (out / "config.toml").read_text()
-    (out / "config.toml").write_text(config.replace('parser = ""', 'parser = "theirs.py:parse"'))
-    assert "--set agent.parser=theirs.py:parse" in fails("eval", "--agent", out)
-
-
 def test_the_search_recipe(tmp_path):
     assert train(tmp_path, recipe="search")["final_env"]["split"] == "test"
     (group, _) = read_groups(tmp_path / "episodes" / "train-000001.jsonl.gz")

@@ -99,6 +99,13 @@ def test_a_turns_own_hint_comes_before_the_episodes(review, method):
     assert group.turns[1].hindsight.tokens == pytest.approx(expected.tolist(), abs=1e-7)
 
 
+def test_the_analyst_reads_the_task_and_the_experts_lead(review):
+    group, reviewing = walk(Seed(), "quit"), review()
+    group.opening, group.lead = "The task.", ["on"]
+    Seed().annotate([group], reviewing)
+    assert reviewing.analyst.asked[0].startswith("The task.\non\nCorridor")
+
+
 def test_a_hint_stays_text_and_one_without_room_adds_nothing(review):
     group = walk(Seed(), "on", "quit")
     first, second = contexts(group)

@@ -20,7 +20,6 @@ from turngym.trainers.credit.records import turn_credit
 from turngym.trainers.packing import pack, replies
 from turngym.trainers.selection import R3, Ar3po, Canopy, FcSwe, Refill, Spo, SpoPp
 from turngym.trainers.source import TaskSource
-from turngym.trainers.steps import _signal
 from turngym.trainers.stream import Stream
 
 ENV = f"{Corridor.__module__}:Corridor"
@@ -121,6 +120,21 @@ def test_r3_starts_near_the_end_and_moves_back_as_the_policy_wins(source):
     assert leads == [2, 2, 1, 1, 1, 1, 0, 0, 0]
 
 
+def test_r3_ignores_late_groups_from_an_earlier_start():
+    selection, memory, group = R3(window=2), {}, written(1, 1)
+    group.depth = 1
+    for _ in range(2):
+        selection.hear([group], memory, None)
+    assert memory == {"env default": {"depth": 2, "tries": 0, "wins": 0}}
+
+
+def test_a_long_note_does_not_push_the_task_out(source):
+    chat = make_chat()
+    agents = model_agents(Scripted(chat, ["<action>quit</action>"]), chat, observation_tokens=12)
+    (group,) = step(source(FcSwe()), agents, size=1)
+    assert f"Corridor {group.task}.\n\nAn e\n[" in chat.decode(group.turns[-1].tokens.added)
+
+
 def test_fc_swe_retries_failures_with_their_feedback_and_each_keeps_its_reward(source):
     (group,) = step(source(FcSwe(attempts=3)), script("100" + "10" + "0"), size=3)
     assert outcomes([group]) == ["100100"]
@@ -128,7 +142,7 @@ def test_fc_swe_retries_failures_with_their_feedback_and_each_keeps_its_reward(s
     firsts = [group.path(episode)[0] for episode in group.episodes]
     assert [turn.observation.endswith("quit\nAt 0.") for turn in firsts] == [False] * 3 + [True] * 3
     assert {turn.state for turn in firsts} == {"0"}
-    assert _signal([group])["resolved_at"] == pytest.approx({"1": 1 / 3, "2": 2 / 3, "3": 2 / 3})
+    assert FcSwe(attempts=3).figures([group])["resolved_at"] == pytest.approx({"1": 1 / 3, "2": 2 / 3, "3": 2 / 3})
 
 
 @pytest.mark.parametrize(("drift", "keep"), [(0.0, 0.96), (0.006, 2**-0.1), (1.0, 0.875)])
@@ -172,13 +186,15 @@ def test_spo_standardises_over_episodes_and_spo_pp_over_tokens():
 
 @pytest.mark.parametrize("selection", [Refill(), Canopy(), Ar3po(), FcSwe()])
 def test_a_fault_is_neither_a_win_nor_a_failure(source, selection):
-    (group, *_) = step(source(selection), lambda seat, players=script("1" * 99): _faulty(players(seat), seat), size=2)
+    winners = script("1" * 99)
+
+    def first_is_faulty(seat):
+        player = winners(seat)
+        if seat.key == (0,):
+            del player.action
+        return player
+
+    (group, *_) = step(source(selection), first_is_faulty)
     assert Stop.ERROR in {episode.stop for episode in group.episodes}
     assert set(group.totals) == {1} and {episode.attempt for episode in group.episodes} == {1}
     assert group.skipped == isinstance(selection, Refill)
-
-
-def _faulty(player, seat):
-    if seat.key == (0,):
-        del player.action
-    return player

@@ -10,12 +10,23 @@ from turngym.agents.endpoint.budget import Budget
 from turngym.agents.endpoint.client import Client, EndpointError
 from turngym.agents.endpoint.config import EndpointSettings
 from turngym.agents.policy import Policy, Request
+from turngym.agents.settings import UsageError
 from turngym.agents.threads import run_blocking
 from turngym.envs.tags import strip_reasoning
 
 AT_ONCE = 32
 REPLY_TOKENS = 128
 TEMPLATE_TOKENS = 128  # room for what a chat template adds
+
+
+def require_analyst(url: str = "", model: str = "") -> None:
+    """One small request, or a mistyped URL would show only after the warm start."""
+    if url:
+        with closing(Client(EndpointSettings(url=url), model, Budget(0, 0))) as client:
+            try:
+                run_blocking(client.complete({"messages": [{"role": "user", "content": "Say yes."}]}, 16))
+            except EndpointError as error:
+                raise UsageError(f"hindsight.analyst: {error}") from None
 
 
 class Analyst:

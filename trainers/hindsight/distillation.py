@@ -104,4 +104,5 @@ def _transcript(last: Moment) -> str:
     while moments[-1].before:
         moments.append(moments[-1].before)
     turns = (f"Turn {n}: {moment.turn.action}\n{moment.outcome}" for n, moment in enumerate(reversed(moments), 1))
-    return "\n".join([moments[-1].turn.observation, *turns])
+    lead = [last.group.opening, *last.group.lead] if last.group.lead else []
+    return "\n".join([*lead, moments[-1].turn.observation, *turns])

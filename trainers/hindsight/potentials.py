@@ -46,10 +46,11 @@ class Ctc(Hindsight):
 
     def annotate(self, groups: Sequence[Group], review: Review) -> None:
         for episodes in map(episodes_of, groups):
-            means = defaultdict(list)  # of the episodes through each turn
+            through = defaultdict(list)  # for each turn, the mean change and the weight of each episode that has it
             for episode in episodes:
                 mean = fmean(moment.turn.progress or 0.0 for moment in episode)
                 for moment in episode:
-                    means[id(moment)].append(mean)
+                    through[id(moment)].append((mean, episode[-1].turn.weight))
             for moment in distinct(episodes):
-                moment.signal.credit = self.weight * ((moment.turn.progress or 0.0) - fmean(means[id(moment)]))
+                means, weights = zip(*through[id(moment)], strict=True)
+                moment.signal.credit = self.weight * ((moment.turn.progress or 0.0) - fmean(means, weights))

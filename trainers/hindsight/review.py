@@ -4,11 +4,12 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import fmean
 from typing import TYPE_CHECKING, ClassVar
 
 from turngym.agents.chat import ChatFormat
-from turngym.agents.records import Group, Signal, Tokens, Turn
+from turngym.agents.records import Group, Signal, Tokens, Turn, shared_prefix
 from turngym.agents.rollout import Consult
 from turngym.agents.settings import Settings
 from turngym.trainers.hindsight.analyst import Analyst
@@ -25,6 +26,7 @@ _TAGGED = re.compile(r"(<\w+>)(.+)</\w+>", re.DOTALL)
 class Moment:
     """A turn that the policy sampled."""
 
+    group: Group
     turn: Turn
     tokens: Tokens
     context: list[int]
@@ -48,9 +50,8 @@ def episodes_of(group: Group) -> list[list[Moment]]:
             if turn.tokens and id(turn) not in known:
                 before = moments[-1] if moments else None
                 past = before.context + before.tokens.sampled if before else []
-                known[id(turn)] = Moment(
-                    turn, turn.tokens, past[: turn.tokens.kept] + turn.tokens.added, outcome, before
-                )
+                context = past[: turn.tokens.kept] + turn.tokens.added
+                known[id(turn)] = Moment(group, turn, turn.tokens, context, outcome, before)
             moments += [known[id(turn)]] if turn.tokens else []
         episodes += [moments] if moments else []
     return episodes
@@ -111,9 +112,11 @@ class Review:
     def _score(self, rows: Sequence[Row]) -> list[dict[int, float]]:
         """Log-probabilities by their place in each row's reply. A row that the model has no room for gets none."""
         fits = [bool(row.targets) and len(row.ids) <= self._max_context for row in rows]
-        result = self._annotate([row for row, fit in zip(rows, fits, strict=True) if fit])
-        self._scored += result.tokens
-        logprobs = iter(result.logprobs)
+        fitting = [row for row, fit in zip(rows, fits, strict=True) if fit]
+        # A shared prefix counts once, however the learner lays it out.
+        in_order = [[], *sorted(row.ids for row in fitting)]
+        self._scored += sum(len(ids) - shared_prefix(last, ids) for last, ids in pairwise(in_order))
+        logprobs = iter(self._annotate(fitting).logprobs)
         return [
             {target.position - row.replies[0].start: next(logprobs) for target in row.targets} if fit else {}
             for row, fit in zip(rows, fits, strict=True)

@@ -1,0 +1,283 @@
+"""Kills, signals, full disks and damaged or hostile folders: a clear message, and nothing lost."""
+
+import json
+import multiprocessing
+import os
+import pickle
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+
+from tests.cli.running import FAST, fails, lines, repeatable, summary, train, turngym
+from tests.conftest import ROOT
+from turngym.agents.storage import read_groups
+from turngym.cli import main
+from turngym.trainers import interrupts
+
+SETTINGS = [
+    *["env.id=tests.trainers.hard:Corridor", "selection.method=r3", "selection.window=8", "hindsight.method=gapd"],
+    *["warm_start.steps=6", "warm_start.checkpoint_every=2", "train.steps=12", "train.checkpoint_every=2"],
+    *["train.kl=0.1", "eval.every=3"],
+]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    out = tmp_path_factory.mktemp("unbroken")
+    train(out, *SETTINGS)
+    return out
+
+
+@pytest.fixture
+def copy(unbroken, tmp_path):
+    return shutil.copytree(unbroken, tmp_path / "run")
+
+
+@pytest.fixture(scope="module")
+def launch():
+    """Starts `turngym train` in a process that has its imports behind it."""
+    context, started = multiprocessing.get_context("forkserver"), []
+    heavy = ["turngym.trainers.start", "transformers.models.llama.modeling_llama", "torch._dynamo"]
+    context.set_forkserver_preload([__name__, *heavy])
+
+    def launch(out, *settings):
+        started.append(context.Process(target=command, args=(out, [*FAST, *SETTINGS, *settings])))
+        started[-1].start()
+        return started[-1]
+
+    yield launch
+    for process in started:
+        process.kill()
+
+
+def command(out, settings):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    sys.argv = ["turngym", "train", f"--out={out}", *(f"--set={setting}" for setting in settings)]
+    sys.stdout = sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
+    main()
+
+
+def wait_for_lines(process, out, count):
+    """Until this process has written that many lines of metrics, or has ended."""
+    since = time.time_ns()
+    while process.is_alive():
+        with suppress(FileNotFoundError):
+            file = out / "metrics.jsonl"
+            if file.stat().st_mtime_ns > since and file.read_bytes().count(b"\n") >= count:
+                return
+        time.sleep(0.002)
+
+
+def evaluated(out):
+    return {
+        file.name: sorted((group.task, [turn.action for turn in group.turns]) for group in read_groups(file))
+        for file in out.glob("episodes/*-eval-*")
+    }
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def refused(out, *settings):
+    before = contents(out)
+    message = fails("train", "--out", out, settings=[*FAST, *SETTINGS, *settings])
+    assert contents(out) == before
+    return message
+
+
+@pytest.mark.slow
+def test_twenty_kills_at_random_moments_change_nothing(unbroken, launch, tmp_path):
+    rng, total = random.Random(0), len(lines(unbroken / "metrics.jsonl"))
+    marks = sorted([0, 0, 0, total, *(rng.randrange(1, total) for _ in range(16))], reverse=True)
+    while marks:
+        process = launch(tmp_path)
+        if marks[-1]:
+            wait_for_lines(process, tmp_path, marks[-1])
+        time.sleep(rng.random() * (0.05 if marks[-1] else 0.6))
+        process.kill()
+        process.join()
+        assert process.exitcode in (-signal.SIGKILL, 0)
+        if process.exitcode:
+            marks.pop()
+    result = train(tmp_path, *SETTINGS)
+    assert repeatable(tmp_path) == repeatable(unbroken) and evaluated(tmp_path) == evaluated(unbroken)
+    assert result | {"seconds": 0} == summary(unbroken) | {"seconds": 0}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_the_last_step(unbroken, launch, tmp_path, number):
+    process = launch(tmp_path, "train.checkpoint_every=1000", "train.steps=1000")
+    wait_for_lines(process, tmp_path, 9)
+    assert "another process is writing" in fails("train", "--out", tmp_path, settings=[*FAST, *SETTINGS])
+    os.kill(process.pid, number)
+    process.join(30)
+    assert process.exitcode == 128 + number
+    last = max(line["step"] for line in lines(tmp_path / "metrics.jsonl") if line["phase"] == "train")
+    assert (tmp_path / "checkpoints" / f"train-{last:06d}").is_dir()
+    train(tmp_path, *SETTINGS, f"train.steps={max(last, 12)}")
+    assert repeatable(unbroken).episodes.items() <= repeatable(tmp_path).episodes.items()
+
+
+def test_a_signal_waits_for_a_step_but_not_for_ever(monkeypatch):
+    monkeypatch.setattr(interrupts, "GRACE", 0.5)
+    before, done = signal.signal(signal.SIGINT, signal.default_int_handler), []
+    for seconds in (0, 30):
+        with pytest.raises(KeyboardInterrupt), interrupts.interrupts_held():
+            signal.raise_signal(signal.SIGINT)
+            time.sleep(seconds)
+            done.append(seconds)
+    signal.signal(signal.SIGINT, before)
+    assert done == [0]
+
+
+def on_a_small_disk(disk, result):
+    """Makes a little more room each time that the run says it has none."""
+    ballast, out, stops = Path(disk, "ballast"), Path(disk, "run"), 0
+    ballast.write_bytes(bytes(shutil.disk_usage(disk).free))
+    while "The disk is full" in turngym("train", "--out", out, settings=[*FAST, *SETTINGS], code=None):
+        os.truncate(ballast, ballast.stat().st_size - min(4096 * 4**stops, 400_000))
+        stops += 1
+    assert stops >= 10
+    shutil.copytree(out, result)
+
+
+def with_trackers(out):
+    train(Path(out), *SETTINGS, "train.steps=2", "log.tensorboard=true", "log.wandb=test")
+
+
+def offline(function, *arguments, options=()):
+    """In a process that has no network."""
+    code = f"import {__name__} as test; test.{function.__name__}(*{list(map(str, arguments))})"
+    isolated = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", *options]
+    subprocess.run([*isolated, sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+@pytest.mark.slow
+def test_a_disk_that_fills_up_again_and_again(unbroken, bubblewrap, tmp_path):
+    disk = tmp_path / "disk"
+    offline(on_a_small_disk, disk, tmp_path / "run", options=["--size", str(2**25), "--tmpfs", disk])
+    assert repeatable(tmp_path / "run") == repeatable(unbroken)
+
+
+@pytest.mark.slow
+def test_trackers_get_the_metrics(bubblewrap, tmp_path, monkeypatch):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    for name in ("CACHE", "CONFIG", "DATA"):
+        monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path))
+    offline(with_trackers, out := tmp_path / "run")
+    logged = [line["entropy"] for line in lines(out / "metrics.jsonl") if line["phase"] == "train"]
+    events = EventAccumulator(str(out / "tensorboard")).Reload().Scalars("train/entropy")
+    assert [(event.step, event.value) for event in events] == list(enumerate(map(pytest.approx, logged), 1))
+    (record,) = out.glob("wandb/offline-run-*/*.wandb")
+    assert b"train/entropy" in record.read_bytes() and str(logged[-1]).encode() in record.read_bytes()
+
+
+@pytest.mark.parametrize("torn", ['{"format": 1, "phase": "tr', "\0" * 4])
+def test_a_torn_last_line(unbroken, copy, torn):
+    shutil.rmtree(copy / "checkpoints" / "train-000012")
+    for name in ("metrics.jsonl", "episodes/test-eval-000012.jsonl"):
+        with (copy / name).open("a") as file:
+            file.write(torn)
+    turngym("view", copy, "--no-open")
+    train(copy, *SETTINGS)
+    assert repeatable(copy) == repeatable(unbroken) and evaluated(copy) == evaluated(unbroken)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("tensors.safetensors", lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:]),
+        ("tensors.safetensors", lambda data: data[: len(data) // 2]),
+        ("state.json", lambda data: data[:40]),
+        ("state.json", lambda data: data.replace(b'"steps": 12', b'"steps": "many"')),
+    ],
+)
+def test_a_damaged_checkpoint_is_named_and_the_one_before_takes_over(unbroken, copy, name, damage):
+    file = copy / "checkpoints" / "train-000012" / name
+    file.write_bytes(damage(file.read_bytes()))
+    assert "train-000012 is damaged" in refused(copy)
+    shutil.rmtree(file.parent)
+    train(copy, *SETTINGS)
+    assert repeatable(copy) == repeatable(unbroken)
+
+
+def test_a_second_process_and_other_settings_are_refused(copy):
+    with FileLock(copy / ".lock"):
+        assert "another process is writing" in refused(copy)
+    assert "seed: 0 there, 1 now" in refused(copy, "seed=1")
+    assert "selection.window: 8 there, 9 now" in refused(copy, "selection.window=9")
+    assert "is at step 12" in refused(copy, "train.steps=1")
+
+
+@pytest.mark.parametrize(
+    ("name", "form"), [("config.toml", "format = {}"), ("checkpoints/train-000012/state.json", '"format": {}')]
+)
+def test_a_newer_format_is_refused(copy, name, form):
+    (copy / name).write_text((copy / name).read_text().replace(form.format(1), form.format(2)))
+    assert "has format 2" in (message := refused(copy)) and "upgrade turngym" in message
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def edit(file, **changes):
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+def test_no_command_runs_the_code_of_a_folder(copy, tmp_path, monkeypatch):
+    sprung, config = tmp_path / "sprung", (copy / "config.toml").read_text()
+    for folder in (copy, copy / "model", copy / "base"):
+        (folder / "theirs.py").write_text(f"open({str(sprung)!r}, 'w')")
+    monkeypatch.chdir(copy)
+    household = ["--env", "turngym/Household-v0", "--tasks", 1, "--set", "env.max_turns=1"]
+
+    def try_everything():
+        turngym("view", copy, "--no-open", code=None)
+        turngym("train", "--out", copy, settings=[*FAST, *SETTINGS], code=None)
+        return turngym("audit", "--agent", copy, *household, code=None) + turngym(
+            "eval", "--agent", copy, *household, code=None
+        )
+
+    for old, new, message in [
+        ('cls = ""', 'cls = "theirs:Agent"', "--set agent.cls=theirs:Agent"),
+        ('parser = ""', 'parser = "theirs.py:parse"', "--set agent.parser=theirs.py:parse"),
+        ('method = "graph"', 'method = "theirs.py:credit"', "Stops"),
+        ("tests.trainers.hard:Corridor", "theirs:Env", "Stops"),
+    ]:
+        assert old in config
+        (copy / "config.toml").write_text(config.replace(old, new))
+        assert message in try_everything()
+    edit(copy / "summary.json", final_env={"id": "theirs:Env"})
+    assert "add --env theirs:Env" in fails("eval", "--agent", copy)
+    edit(copy / "summary.json", final_env={"id": "turngym/Search-v0", "retriever": "http://theirs.invalid"})
+    assert "add --set env.retriever=" in fails("eval", "--agent", copy)
+
+    classes = dict.fromkeys(["AutoConfig", "AutoModelForCausalLM"], "theirs.Model")
+    edit(copy / "model" / "config.json", auto_map=classes)
+    edit(copy / "model" / "tokenizer_config.json", auto_map={"AutoTokenizer": ["theirs.Tokenizer"] * 2})
+    assert "Stops" in try_everything()
+    (copy / "model" / "model.safetensors").unlink()
+    (copy / "model" / "pytorch_model.bin").write_bytes(pickle.dumps(Trap(sprung), 2))
+    assert "cannot load the model" in try_everything()
+    (copy / "config.toml").write_text(config.replace('prompt = ""', 'prompt = "theirs.jinja"'))
+    shutil.copy(copy / "base" / "model.safetensors", copy / "model")
+    (copy / "prompt.jinja").write_text(f"{{{{ cycler.__init__.__globals__.__builtins__.open({str(sprung)!r}, 'w') }}}}")
+    assert "unsafe" in try_everything()
+    assert not sprung.exists()

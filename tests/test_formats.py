@@ -1,0 +1,61 @@
+"""Folders that earlier releases wrote, one set in formats/ for each version. They are never made anew."""
+
+import gzip
+import json
+import shutil
+
+import gymnasium as gym
+import pytest
+
+from tests.cli.running import lines, summary, turngym
+from tests.conftest import ROOT
+from turngym.agents.records import FORMAT
+from turngym.agents.settings import flatten
+from turngym.agents.storage import group_line, read_groups
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def stored(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(folder := shutil.copytree(ROOT / "tests" / "formats" / str(request.param), tmp_path / "stored"))
+    return folder
+
+
+def is_within(old, new):
+    if isinstance(old, dict):
+        return all(is_within(value, new[key]) for key, value in old.items() if key != "format")
+    return len(old) == len(new) and all(map(is_within, old, new)) if isinstance(old, list) else old == new
+
+
+def test_episodes_open_whole(stored):
+    found = list(stored.glob("*/episodes/*"))
+    assert {file.parent.parent.name for file in found} == {"train", "eval", "audit"}
+    for file in found:
+        data = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
+        read = [json.loads(group_line(group)) for group in read_groups(file)]
+        assert read and is_within(list(map(json.loads, data.splitlines())), read)
+    assert "Warning" not in turngym("view", "train", "eval", "audit", "--no-open")
+
+
+def test_a_run_is_evaluated_and_goes_on(stored):
+    run, before = stored / "train", summary(stored / "train")
+    turngym("eval", "--agent", run, "--tasks", 2, "--out", "again")
+    assert summary(stored / "again")["mean_context_tokens"] == before["after"]["mean_context_tokens"]
+    assert "Resuming" in turngym("train", run / "config.toml", "--out", run, settings=["train.steps=2"])
+    assert [line["step"] for line in lines(run / "metrics.jsonl") if line["phase"] == "train"] == [1, 2]
+    assert summary(run)["before"] == before["before"] and flatten(before).keys() <= flatten(summary(run)).keys()
+
+
+@pytest.mark.parametrize(
+    ("command", "settings"), [("eval", []), ("audit", ["audit.forks=4", "audit.group_size=2", "audit.episodes=1"])]
+)
+def test_an_evaluation_and_an_audit_go_on(stored, command, settings):
+    (file,) = (stored / command / "episodes").iterdir()
+    before, settings = list(read_groups(file)), ["env.size=tiny", "env.max_turns=6", "agent.noise=0.2", *settings]
+    turngym(command, "--agent", "expert", "--tasks", 3, "--out", command, settings=settings)
+    assert list(read_groups(file))[:2] == before and summary(stored / command)["tasks"] == 3
+
+
+def test_an_index_answers(stored):
+    env = gym.make("turngym/Search-v0", questions="questions.csv", index="index", top_k=1)
+    env.reset(seed=0)
+    assert "Port Grey" in env.step("<search>river</search>")[0]
