@@ -1,6 +1,6 @@
 """Audit every estimator in three environments, with the noisy expert and with a half-trained model.
 
-    python benchmarks/audit.py --out runs/audits
+    python -m benchmarks.audit --out runs/audits
 
 ALFWorld's games must be in place. Tasks are from splits that nothing was tuned on, and each seed has its own.
 Runs take one core each. Run it again to resume.
@@ -9,14 +9,13 @@ Runs take one core each. Run it again to resume.
 import argparse
 import json
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.measure import train, turngym
 from turngym.agents.config import EnvSettings
 from turngym.agents.environments import EnvPool
 from turngym.agents.tasks import choose_tasks
@@ -25,6 +24,7 @@ from turngym.trainers.credit import advantages
 # The half-trained model is a recipe's warm start. It samples far slower than the expert, so it gets fewer forks.
 EXPERT = ["agent.noise=0.4", "audit.forks=32"]
 MODEL = ["audit.episodes=1", "audit.forks=12", "rollout.concurrency=256"]
+SMALLER = {"alfworld": ["scratch.layers=2", "warm_start.steps=1200", "warm_start.decay_steps=1200"]}
 CASES = {  # environment, split, recipe of the model, tasks for each seed, settings
     "Household, expert": ("Household-v0", "test", None, 40, EXPERT),
     "Household, expert, 15 turns": ("Household-v0", "test", None, 60, [*EXPERT, "env.max_turns=15"]),
@@ -53,17 +53,11 @@ def discounted_grpo(groups, gamma: float = 0.9):
     return advantages("grpo", [list(map(discounted, group)) for group in groups])
 
 
-def turngym(*arguments, settings):
-    flags = [part for setting in settings for part in ("--set", setting)]
-    command = [sys.executable, "-m", "turngym.cli", *arguments, *flags]
-    subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, stdout=subprocess.DEVNULL, check=True)
-
-
 def audit(folder, case, seeds):
     name, split, recipe, count, settings = CASES[case]
     env, agent = f"turngym/{name}", folder / f"warm-{recipe}" if recipe else "expert"
-    if recipe and not (agent / "summary.json").exists():
-        turngym("train", recipe, "--out", agent, settings=["train.steps=0", "eval.every=0", "eval.final=valid"])
+    if recipe:
+        train(recipe, agent, "train.steps=0", "eval.every=0", "eval.final=valid", *SMALLER.get(recipe, []), threads=1)
     with closing(EnvPool(EnvSettings(id=env, split=split), 600)) as pool:
         tasks = [task.name for task in choose_tasks(pool, count * (max(seeds) + 1))]
     variants = [f"audit.methods.{name}.{key}={value}" for name in VARIANTS for key, value in VARIANTS[name].items()]
@@ -72,7 +66,7 @@ def audit(folder, case, seeds):
         out = folder / f"{case.lower().replace(', ', '-').replace(' ', '-')}-{seed}"
         chosen = [part for task in tasks[seed * count : (seed + 1) * count] for part in ("--task", task)]
         arguments = ["--env", env, "--agent", agent, "--split", split, "--out", out, *chosen]
-        turngym("audit", *arguments, settings=[*settings, *variants, f"seed={seed}"])
+        turngym("audit", *arguments, settings=[*settings, *variants, f"seed={seed}"], threads=1)
         summaries.append(json.loads((out / "summary.json").read_text()))
     return summaries
 

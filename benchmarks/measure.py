@@ -27,18 +27,22 @@ def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # Linux counts KiB
 
 
+def turngym(*arguments, settings, threads=None):
+    """The command's `wall` time and peak `gigabytes`."""
+    command = [sys.executable, "-m", "turngym.cli", *map(str, arguments), *(f"--set={each}" for each in settings)]
+    variables = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
+    started, process = time.monotonic(), subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"Failed: {' '.join(command)}")
+    return {"wall": time.monotonic() - started, "gigabytes": usage.ru_maxrss / 2**20}
+
+
 def train(recipe, out, *settings, threads=None):
-    """The run's summary, with the process's `wall` time and peak `gigabytes`. A run that has finished is kept."""
+    """The run's summary, with its cost. A run that has finished is kept."""
     cost = out / "cost.json"
     if not cost.exists():
-        flags = [part for setting in settings for part in ("--set", setting)]
-        command = [sys.executable, "-m", "turngym.cli", "train", recipe, "--out", out, *flags]
-        variables = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
-        started, process = time.monotonic(), subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit(f"Training failed in {out}")
-        cost.write_text(json.dumps({"wall": time.monotonic() - started, "gigabytes": usage.ru_maxrss / 2**20}))
+        cost.write_text(json.dumps(turngym("train", recipe, "--out", out, settings=settings, threads=threads)))
     return json.loads((out / "summary.json").read_text()) | json.loads(cost.read_text())
 
 

@@ -59,7 +59,7 @@ CASES = [
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--repeats", type=int, default=1, help="the quickest counts")
+    parser.add_argument("--repeats", type=int, default=3, help="the quickest counts")
     parser.add_argument("--micro-batch-tokens", type=int, default=2048)
     args = parser.parse_args()
     # So small a rate leaves the weights as they are, and the two sides' gradients comparable.

@@ -1,4 +1,4 @@
-"""The most characters that turngym takes in one piece. docs/architecture.md says what happens to more."""
+"""The most characters that turngym takes in one piece. docs/formats.md says what happens to more."""
 
 REPLY = 2**20
 OBSERVATION = 2**20
