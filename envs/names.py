@@ -19,3 +19,8 @@ def require_known(what: str, name: object, known: Collection[str]) -> None:
 def require_count(what: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or value < 1:
         raise ValueError(f"{what} must be a whole number of at least 1, not {value!r}.")
+
+
+def require_seconds(what: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0.001 <= value < 1e9:
+        raise ValueError(f"{what} must be a number of seconds, not {value!r}.")

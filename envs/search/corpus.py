@@ -43,13 +43,10 @@ def _passage(record: Record, position: int) -> Passage:
             raise record.missing("contents", "text")
         return Passage(name, title, _unix_newlines(text).strip())
 
-    line, newline, text = contents.partition("\n")
-    line = line.strip()
-    quoted = len(line) > 1 and line[0] == line[-1] == '"'
-    heading = line[1:-1] if quoted else line
-    if not newline or (title and title not in (heading, line)):  # the first line is not a title
+    passage = Passage.from_contents(name, contents)
+    if title and title not in (passage.title, passage.heading):  # the first line is not a title
         return Passage(name, title, contents)
-    return Passage(name, heading, text, quoted)
+    return passage
 
 
 def _unix_newlines(text: str) -> str:

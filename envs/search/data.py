@@ -9,6 +9,21 @@ class Passage(NamedTuple):
     text: str
     quoted: bool = False  # whether the source had those quotes, which Search-R1's layout shows
 
+    @classmethod
+    def from_contents(cls, id: str, contents: str) -> "Passage":
+        """Search-R1's form: the first line is the title, unless it is the only line."""
+        line, newline, text = contents.partition("\n")
+        if not newline:
+            return cls(id, "", contents)
+        line = line.strip()
+        quoted = len(line) > 1 and line[0] == line[-1] == '"'
+        return cls(id, line[1:-1] if quoted else line, text, quoted)
+
+    @property
+    def heading(self) -> str:
+        """The title as the source wrote it."""
+        return f'"{self.title}"' if self.quoted else self.title
+
 
 class Question(NamedTuple):
     id: str  # after "<source>/" if it has a source

@@ -127,8 +127,7 @@ def is_e5(name: str) -> bool:
 
 
 def _contents(passage: Passage) -> str:
-    title = f'"{passage.title}"' if passage.quoted else passage.title
-    return f"{title}\n{passage.text}" if title else passage.text
+    return f"{passage.heading}\n{passage.text}" if passage.heading else passage.text
 
 
 def _after_fork() -> None:

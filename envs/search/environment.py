@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from turngym.envs.base import TextEnv
-from turngym.envs.names import require_count, require_known
+from turngym.envs.names import require_count, require_known, require_seconds
 from turngym.envs.search import encyclopedia, protocol
 from turngym.envs.search.data import Passage, Question
 from turngym.envs.search.questions import read_questions
 from turngym.envs.search.retrievers import Retriever, fingerprint, memory_index, open_retriever
+from turngym.envs.splits import SPLITS, in_split
 from turngym.envs.tags import strip_reasoning
 from turngym.envs.tools import Tool
 
@@ -39,7 +40,6 @@ TOOLS = (
     ),
 )
 REWARDS = {"em": protocol.exact_match, "f1": protocol.token_f1}
-SPLITS = ("train", "valid", "test", "all")
 _NAME = re.compile(r"\b[A-Z]\w+(?: [A-Z]\w+)+")
 
 File = str | os.PathLike[str] | None
@@ -82,13 +82,8 @@ class Search(TextEnv):
         require_known("reward", reward, REWARDS)
         require_count("top_k", top_k)
         require_count("passage_chars", passage_chars)
+        require_seconds("retriever_timeout", retriever_timeout)
         self._top_k, self._passage_chars, self._reward = top_k, passage_chars, REWARDS[reward]
-        if (
-            isinstance(retriever_timeout, bool)
-            or not isinstance(retriever_timeout, int | float)
-            or retriever_timeout <= 0
-        ):
-            raise ValueError(f"retriever_timeout must be a number of seconds, not {retriever_timeout!r}.")
         if re.search("[@?]", str(retriever)):
             raise ValueError("Runs record the retriever's URL, so it may hold no secret: set TURNGYM_RETRIEVER_KEY.")
         self._fingerprints: dict[str, str] = {}
@@ -211,13 +206,8 @@ def _generated_index() -> Retriever:
 @lru_cache(8)
 def _file_questions(path: Path, split: str, version: tuple[int, int]) -> Listing:
     """Shared by all instances. `version` makes a changed file be read again."""
-    questions = [question for question in read_questions(path) if split in ("all", _split_of(question))]
+    # By its text, so that a question that is there twice cannot be on both sides.
+    questions = [question for question in read_questions(path) if in_split(split, ascii(question.text))]
     if not questions:
         raise ValueError(f"{path} has no question in the split {split!r}; split='all' takes the whole file.")
     return _listing(questions)
-
-
-def _split_of(question: Question) -> str:
-    """By its text, so that a question that is there twice cannot be on both sides."""
-    tenth = int.from_bytes(blake2b(ascii(question.text).encode(), digest_size=8).digest()) % 10
-    return {0: "test", 1: "valid"}.get(tenth, "train")

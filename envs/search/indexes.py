@@ -159,8 +159,6 @@ def _build(corpus: Path, folder: Path, kind: str, encoder: str | None, sha256: s
             count += 1
             if count % 256 == 0:
                 progress(count)
-        if count == 0:
-            raise ValueError(f"{corpus} has no passages")
 
     try:
         data.mkdir()

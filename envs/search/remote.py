@@ -130,9 +130,4 @@ def _passage(hit: Any) -> Passage:
         raise ValueError("a document is not an object with text as its contents")
     # Search-R1's BM25 server sends no ids.
     id = document.get("id", hashlib.sha256(encodable(contents).encode()).hexdigest()[:16])
-    title, newline, text = contents.partition("\n")
-    if not newline:
-        return Passage(str(id), "", contents)
-    title = title.strip()
-    quoted = len(title) >= 2 and title[0] == title[-1] == '"'
-    return Passage(str(id), title[1:-1] if quoted else title, text, quoted)
+    return Passage.from_contents(str(id), contents)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from turngym.envs.base import Snapshot, TextEnv
-from turngym.envs.names import require_count, require_known
+from turngym.envs.names import require_count, require_known, require_seconds
 from turngym.envs.swe import repository
 from turngym.envs.swe.actions import SUBMIT, describe, read_command
 from turngym.envs.swe.expert import Plan
@@ -63,9 +63,8 @@ class SWE(TextEnv):
     ) -> None:
         super().__init__(max_turns, render_mode)
         require_count("output_bytes", output_bytes)
-        for name, seconds in [("command_seconds", command_seconds), ("grading_seconds", grading_seconds)]:
-            if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0.001 <= seconds < 1e9:
-                raise ValueError(f"{name} must be a number of seconds, not {seconds!r}.")
+        require_seconds("command_seconds", command_seconds)
+        require_seconds("grading_seconds", grading_seconds)
         self.split = split
         self._listing = list_tasks(instances, split)
         self.tasks = self._listing.tasks

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from turngym.envs.names import require_known
+from turngym.envs.splits import SPLITS, in_split
 from turngym.envs.swe.datasets import read_instances
 from turngym.envs.swe.instances import Instance
 
-SPLITS = ("train", "valid", "test", "all")
 _READING = threading.Lock()  # environments are made in many threads at once
 
 
@@ -43,7 +43,7 @@ def _built_in(split: str) -> Listing:
 @lru_cache(8)
 def _from_file(path: Path, split: str, version: tuple[int, int]) -> Listing:
     """`version` makes a changed file be read again."""
-    instances = [instance for instance in read_instances(path) if split in ("all", _split_of(instance))]
+    instances = [instance for instance in read_instances(path) if in_split(split, instance.id)]
     if not instances:
         raise ValueError(f"{path} has no task in the split {split!r}; split='all' takes the whole file.")
     with path.open("rb") as stream:
@@ -53,8 +53,3 @@ def _from_file(path: Path, split: str, version: tuple[int, int]) -> Listing:
 def _listing(instances: Sequence[Instance], fingerprint: dict[str, str]) -> Listing:
     by_id = {instance.id: instance for instance in instances}
     return Listing(by_id, tuple(by_id), fingerprint, {})
-
-
-def _split_of(instance: Instance) -> str:
-    tenth = int.from_bytes(hashlib.blake2b(instance.id.encode(), digest_size=8).digest()) % 10
-    return {0: "test", 1: "valid"}.get(tenth, "train")

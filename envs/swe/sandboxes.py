@@ -14,6 +14,7 @@ from turngym.envs.names import require_known
 from turngym.envs.swe.instances import Instance
 from turngym.sandbox import Limits, Sandbox, SandboxError, images
 from turngym.sandbox.pool import WarmPool
+from turngym.sandbox.session import BACKENDS
 
 POOLS, POOL_SIZE = 3, 2
 # An image earns a pool by being wanted this often among the latest starts. One episode wants it twice.
@@ -66,7 +67,7 @@ os.register_at_fork(after_in_child=lambda: _Pools.__init__(_SHARED))  # the pare
 
 class Sandboxes:
     def __init__(self, backend: str, image: str | os.PathLike[str] | None, limits: Limits) -> None:
-        require_known("sandbox", backend, ["docker", "bubblewrap"])
+        require_known("sandbox", backend, BACKENDS)
         self._backend, self._image, self._limits = backend, os.fspath(image or ""), limits
         self._membership: weakref.finalize[[], Sandboxes] | None = None
         self._lock = threading.Lock()

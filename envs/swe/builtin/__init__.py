@@ -1,6 +1,6 @@
 """The built-in tasks: bugs injected into small packages, and the image that they run on."""
 
 from turngym.envs.swe.builtin.image import default_image
-from turngym.envs.swe.builtin.tasks import SPLITS, load
+from turngym.envs.swe.builtin.tasks import load
 
-__all__ = ["SPLITS", "default_image", "load"]
+__all__ = ["default_image", "load"]

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from turngym.envs.names import require_known
+from turngym.envs.splits import SPLITS
 from turngym.envs.swe.instances import Instance
 
 REPOS = Path(__file__).parent / "repos"
-SPLITS = ("train", "valid", "test", "all")
 VISIBLE_TESTS = "tests/test_basics.py"
 
 
