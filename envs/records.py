@@ -62,7 +62,7 @@ def _read_json_lines(path: Path, lines: Iterator[str], first: int) -> Iterator[R
             continue
         try:
             value = DECODER.decode(line)
-        except json.JSONDecodeError:
+        except (ValueError, RecursionError):
             # Either objects that share a line, as `cat` leaves them after a file with no last newline, or an error.
             yield from _read_json(path, iter([line.rstrip()]), number)
         else:
@@ -94,6 +94,8 @@ def _read_json(path: Path, lines: Iterator[str], number: int) -> Iterator[Record
                     text, at = text[at:] + more, 0
                     continue
                 raise _invalid_json(path, number, at, error) from None
+            except (ValueError, RecursionError):
+                raise ValueError(f"{path}, line {number}: JSON nested too deeply, or a number too long.") from None
             if end - at > limits.RECORD:
                 raise too_large(path, number)
             item += 1

@@ -57,14 +57,14 @@ def read_call(tools: Sequence[Tool], name: str, arguments: str) -> str:
     require_known("tool", name, by_name)
     values, wanted = read_arguments(arguments), by_name[name]["arguments"]
     # A model may well give the answer 1984 as a number.
-    if values is None or values.keys() != wanted.keys() or {type(each) for each in values.values()} - {str, int, float}:
+    if values is None or values.keys() != wanted.keys() or {type(each) for each in values.values()} - {str, int}:
         raise ValueError(f"The arguments of {name} must be JSON, like {json.dumps(dict.fromkeys(wanted, 'text'))}.")
     return by_name[name]["action"].format_map(values)
 
 
 def read_arguments(text: str) -> dict[str, Any] | None:
     try:
-        values = json.loads(text.strip() or "{}")
+        values = json.loads(text.strip() or "{}", parse_float=str)  # the answer 3.10 is not 3.1
     except (ValueError, RecursionError):
         return None
     return values if isinstance(values, dict) else None

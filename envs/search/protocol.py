@@ -2,6 +2,7 @@
 
 import re
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -51,5 +52,6 @@ def token_f1(answer: str, golds: Sequence[str]) -> float:
 
 def _words(text: str) -> list[str]:
     """A text that would normalise to nothing, such as "A" or "!!!", keeps enough to tell it from the others."""
+    text = unicodedata.normalize("NFC", text)  # a file may spell an accented letter as two characters
     bare = text.lower().translate(_PUNCTUATION)
     return _ARTICLES.sub(" ", bare).split() or bare.split() or text.split()

@@ -143,6 +143,8 @@ BROKEN = {
     "line 2: invalid JSON: Expecting value at 'oops": '{"a": 1}\n{"a": oops}\n{"a": 3}\n',
     "line 2: invalid JSON: the record is cut short": '{"a": 1}\n{"a": 2\n{"a": 3}\n',
     "line 2: invalid JSON: .* starts on line 1": '{"a": 1\n{"a": 2}\n',
+    "line 2: JSON nested too deeply": '{"a": 1}\n{"a": ' + "[" * 100_000 + "}",
+    "line 1: .* a number too long": '{"a": ' + "1" * 5000 + "}",
     "line 2: a record must be a JSON object": '{"a": 1}\n[1, 2]\n',
     "line 1, item 2: a record must be a JSON object": '[{"a": 1}, null]',
     "line 2: the JSON array is not closed": '[{"a": 1},\n{"a": 2},',

@@ -51,6 +51,10 @@ def test_the_default_tools_follow_the_tags():
     assert read_call(default_tools(["ask", "guess"]), "guess", '{"text": 7}') == "<guess>7</guess>"
 
 
+def test_a_number_is_passed_on_as_written():
+    assert read_call(default_tools(["guess"]), "guess", '{"text": 3.10}') == "<guess>3.10</guess>"
+
+
 def test_a_schema_requires_each_argument_and_no_other():
     assert schema(SHELL_TOOLS[0])["function"]["parameters"] == {
         "type": "object",

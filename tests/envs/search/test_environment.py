@@ -96,6 +96,17 @@ def test_a_gold_answer_that_normalises_to_nothing(answer, gold, score):
     assert exact_match(answer, [gold]) == token_f1(answer, [gold]) == score
 
 
+def test_an_accent_matches_however_it_is_encoded():
+    assert exact_match("R\xf6ntgen", ["Ro\u0308ntgen"]) == token_f1("Ro\u0308ntgen", ["R\xf6ntgen"]) == 1
+    assert exact_match("Rontgen", ["Ro\u0308ntgen"]) == 0
+
+
+@pytest.mark.parametrize("seconds", [0, True, "60", float("nan"), float("inf")])
+def test_the_timeout_is_a_number_of_seconds(seconds):
+    with pytest.raises(ValueError, match="retriever_timeout must be"):
+        gym.make(SEARCH, retriever_timeout=seconds)
+
+
 @given(st.text(), st.text())
 def test_scores_are_bounded_and_agree(answer, gold):
     assert 0 <= exact_match(answer, [gold]) <= token_f1(answer, [gold]) <= 1
