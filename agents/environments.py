@@ -21,6 +21,7 @@ from turngym.envs.tools import Tool, default_tools
 
 T = TypeVar("T")
 Info = dict[str, Any]
+DISCARD_SECONDS = 5.0  # for discarded environments to close. One that hangs never does
 
 
 class EnvMaker:
@@ -165,6 +166,7 @@ class EnvPool:
         self.data = {name: value for name, value in self.facts.items() if name not in self._make.parameters}
         self._blocking = env_attribute(first, "blocking") is not False
         self._idle: list[EnvHandle] = []
+        self._discarded: list[Future[None]] = []
         if hasattr(first, "close"):
             first.close()
         if self.tasks is not None and not self.tasks:
@@ -177,10 +179,18 @@ class EnvPool:
     def give_back(self, handle: EnvHandle) -> None:
         self._idle.append(handle)
 
+    def discard(self, handle: EnvHandle) -> None:
+        """Close one that is not fit for another episode."""
+        self._discarded = [future for future in self._discarded if not future.done()]
+        with suppress(Exception):  # the first fault is the one to report
+            if closed := handle.close():
+                self._discarded.append(closed)
+
     def close(self) -> None:
         closing = [handle.close() for handle in self._idle]
         self._idle.clear()
         wait([future for future in closing if future], self._timeout)
+        wait(self._discarded, min(self._timeout, DISCARD_SECONDS))  # their threads would end with the process
 
 
 def open_pool(settings: EnvSettings, rollout: RolloutSettings) -> EnvPool:

@@ -4,7 +4,6 @@ import asyncio
 import json
 import traceback
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from hashlib import blake2b
@@ -207,8 +206,7 @@ class Playthrough:
         if sound:
             self.job.task.pool.give_back(self._env)
         else:
-            with suppress(Exception):  # the first fault is the one to report
-                self._env.close()
+            self.job.task.pool.discard(self._env)
 
     def _state(self) -> str:
         at = self.at

@@ -1,5 +1,6 @@
 import asyncio
 import signal
+import time
 from collections import Counter
 
 import pytest
@@ -45,6 +46,20 @@ def test_a_fault_ends_one_episode_as_an_error(fault, cause):
     episodes = [group.episodes[0] for group in play(saying("win"), {"fault": fault, "faulty_seed": 1}, tasks=4)]
     assert [episode.stop for episode in episodes] == [Stop.SUCCESS, Stop.ERROR, Stop.SUCCESS, Stop.SUCCESS]
     assert cause in episodes[1].error
+
+
+class SlowToClose(Echo):
+    closed = 0
+
+    def close(self):
+        if hasattr(self, "turn"):
+            time.sleep(0.2)
+            SlowToClose.closed += 1
+
+
+def test_an_environment_that_failed_is_closed_before_its_pool_is():
+    (group,) = play(saying("win"), {"id": f"{__name__}:SlowToClose", "fault": "raise"})
+    assert (group.episodes[0].stop, SlowToClose.closed) == (Stop.ERROR, 1)
 
 
 def test_one_environment_hangs_and_the_rest_finish():
