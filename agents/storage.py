@@ -141,18 +141,34 @@ def read_groups(path: Path) -> Iterator[Group]:
             if not line.strip():
                 continue
             try:
-                record = json.loads(line)
+                record = json.loads(line, parse_constant=_refuse_constant)
             except ValueError as error:
                 if not line.endswith("\n"):
                     return
                 raise UsageError(f"{path}, line {number} is damaged: {error}") from None
             check_format(record.get("format") if isinstance(record, dict) else None, f"{path}, line {number}")
             try:
-                yield _group_adapter().validate_python(record)
-            except ValidationError as error:
-                problem = error.errors()[0]
-                field = ".".join(map(str, problem["loc"]))
-                raise UsageError(f"{path}, line {number} is damaged at {field}: {problem['msg']}") from None
+                yield parse_group(record)
+            except ValueError as error:
+                raise UsageError(f"{path}, line {number} {error}") from None
+
+
+def parse_group(record: Mapping[str, Any]) -> Group:
+    """The text of a ValueError ends a sentence about the record."""
+    try:
+        group = _group_adapter().validate_python(record)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise ValueError(f"is damaged at {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+    links = [(turn.parent, index) for index, turn in enumerate(group.turns)]
+    links += [(episode.last, len(group.turns)) for episode in group.episodes]
+    if any(link is not None and not 0 <= link < end for link, end in links):  # a path through a loop has no end
+        raise ValueError("is damaged: its turns do not form a tree")
+    return group
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a finite number")
 
 
 @cache

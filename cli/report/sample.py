@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
-
 from turngym.agents.records import Group
+from turngym.agents.storage import parse_group
 from turngym.cli.report.folder import Folder
 
 STEPS, SETS, GROUPS = 12, 4, 6  # of a run: steps, evaluation sets, and the groups of each
@@ -18,7 +17,6 @@ TASKS, SAMPLES = 60, 16  # of an evaluation or an audit: tasks, and the lines of
 BYTES = 24 << 20  # of records, for a whole folder
 
 _TASK = re.compile(rb'"task":\s*"((?:[^"\\]|\\.)*)"')
-_GROUP = TypeAdapter(Group)
 
 
 @dataclass(frozen=True)
@@ -110,13 +108,7 @@ def _parse(folder: Folder, file: Path, line: bytes) -> Group | None:
     if (record := folder.record(file, line)) is None:
         return None
     try:
-        group = _GROUP.validate_python(record)
-    except ValidationError as error:
-        folder.leave_out(file, f"a record is damaged at {'.'.join(map(str, error.errors()[0]['loc']))}")
+        return parse_group(record)
+    except ValueError as error:
+        folder.leave_out(file, f"a record {error}")
         return None
-    links = [(turn.parent, index) for index, turn in enumerate(group.turns)]
-    links += [(episode.last, len(group.turns)) for episode in group.episodes]
-    if any(link is not None and not 0 <= link < end for link, end in links):
-        folder.leave_out(file, "a group's turns do not form a tree")
-        return None
-    return group

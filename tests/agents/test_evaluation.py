@@ -93,7 +93,13 @@ def test_a_folder_is_never_shared_or_overwritten(tmp_path):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [(b'"format":1', b'"format":9', "upgrade turngym"), (b'"turns":', b"", "line 1 is damaged")],
+    [
+        (b'"format":1', b'"format":9', "upgrade turngym"),
+        (b'"turns":', b"", "line 1 is damaged"),
+        (b'"reward":0.0', b'"reward":NaN', "line 1 is damaged: NaN"),
+        (b'"parent":null', b'"parent":0', "line 1 is damaged: its turns do not form a tree"),
+        (b'"last":', b'"last":99', "line 1 is damaged: its turns do not form a tree"),
+    ],
 )
 def test_a_damaged_or_newer_file_is_named_and_left_alone(tmp_path, old, new, message):
     evaluate(HOUSE, "expert", tmp_path, tasks=2)
