@@ -1,5 +1,7 @@
 import json
 import random
+import re
+import shutil
 import subprocess
 import sys
 
@@ -9,8 +11,9 @@ import pytest
 from benchmarks.boxes import Boxes
 from benchmarks.exact import forked_against_exact, open_pool
 from tests.cli.running import FAST, fails, lines, summary, turngym
+from tests.conftest import ROOT
 from turngym.agents.records import Episode, Estimate, Group, Stop, Truth, Turn
-from turngym.trainers.audit.config import AuditSettings
+from turngym.trainers.audit.config import AuditSettings, audit_config
 from turngym.trainers.audit.scores import score
 from turngym.trainers.audit.truth import CHANCE
 from turngym.trainers.credit.methods import METHODS
@@ -144,3 +147,10 @@ def test_mistakes_are_named(setting, message):
 def test_it_needs_no_torch():
     code = "import sys, turngym.trainers.audit.run; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(("trained", "audited"), [(3, 3), (1, AuditSettings().group_size)])
+def test_a_run_is_audited_at_its_own_group_size_unless_it_had_no_siblings(tmp_path, trained, audited):
+    file = shutil.copytree(ROOT / "tests" / "formats" / "1" / "train", tmp_path / "run") / "config.toml"
+    file.write_text(re.sub(r"group_size = \d+", f"group_size = {trained}", file.read_text()))
+    assert audit_config(None, str(file.parent), None, {})[1].group_size == audited

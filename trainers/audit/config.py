@@ -50,7 +50,8 @@ def audit_config(
     config = eval_config(env, agent, tasks or DEFAULT_TASKS, 1, others)
     if config.kind == "model" and (run / "config.toml").is_file():
         trained = read_config(run, "train")
-        as_trained = {"group_size": trained["train"]["group_size"], "gamma": trained["credit"].get("gamma")}
+        size = trained["train"]["group_size"]  # a run may train on lone episodes, and an audit compares siblings
+        as_trained = {"group_size": size if size > 1 else None, "gamma": trained["credit"].get("gamma")}
         given = {key: value for key, value in as_trained.items() if value} | dict(given)
         if "temperature" not in settings.get("agent", {}):
             sampling = config.agent.model_copy(update={"temperature": trained["agent"]["temperature"]})
