@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from typing import Any
 
 from turngym.agents.config import EnvSettings, RolloutSettings
@@ -25,7 +25,8 @@ def play_episode(env_id: str, task: str | None, seed: int | None, overrides: Ite
     if task is not None:
         (chosen,) = choose_tasks(EnvPool(settings, RolloutSettings().timeout), [task])
         start = {"seed": chosen.seed} | ({} if chosen.id is None else {"options": {"task": chosen.id}})
-    with closing(EnvMaker(settings)()) as env:
+    env = EnvMaker(settings)()
+    with closing(env) if hasattr(env, "close") else nullcontext():
         try:
             observation, info = env.reset(**start)
         except ValueError as error:

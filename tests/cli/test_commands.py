@@ -88,6 +88,18 @@ def test_a_person_plays_to_a_win():
     assert all(part in output for part in ("try 9", "Say 'try'", "Higher.", "Success after 3 turns"))
 
 
+class Bare:
+    def reset(self, *, seed=None):
+        return "Go.", {}
+
+    def step(self, action):
+        return "Done.", 1.0, True, False, {}
+
+
+def test_play_needs_only_reset_and_step():
+    assert "Success after 1 turns" in turngym("play", "--env", f"{__name__}:Bare", typed="go\n")
+
+
 def test_a_hint_comes_from_a_wrappers_expert_too():
     assert "> win" in turngym("play", "--env", "tests.agents.test_evaluation:Coached", typed="/hint\n")
     assert "no expert" in turngym("play", "--env", "tests.parts:Echo", typed="/hint\n")
