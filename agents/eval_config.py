@@ -14,6 +14,7 @@ from turngym.agents.agent import Expert, MakeAgent, OwnAgent
 from turngym.agents.config import AgentSettings, EnvSettings, ModelSettings, RolloutSettings
 from turngym.agents.endpoint.agent import EndpointAgents
 from turngym.agents.endpoint.config import EndpointSettings
+from turngym.agents.environments import EnvPool
 from turngym.agents.imports import import_object
 from turngym.agents.model_agent import AgentParts, ModelAgent
 from turngym.agents.served import config as served
@@ -67,7 +68,13 @@ def eval_config(
     return validate(EvalConfig, merge(base | {"samples": samples}, settings))
 
 
-def fingerprint(config: EvalConfig) -> str:
+def recorded(config: EvalConfig, pool: EnvPool, **tables: Any) -> dict[str, Any]:
+    """What an output folder's config.toml holds."""
+    resolved = config.model_copy(update={"env": pool.settings}).model_dump(exclude_none=True)
+    return resolved | tables | {"data": {"env": pool.data, "model_and_prompt_files": _fingerprint(config)}}
+
+
+def _fingerprint(config: EvalConfig) -> str:
     """Of the files behind the settings, so that one folder never mixes the episodes of two models or prompts."""
     folder = Path(config.model.name)
     is_folder = config.kind == "model" and config.model.name and folder.is_dir()

@@ -13,7 +13,7 @@ from turngym.agents.config import RolloutSettings
 from turngym.agents.endpoint.agent import budget_of
 from turngym.agents.endpoint.budget import BudgetSpent
 from turngym.agents.environments import open_pool
-from turngym.agents.eval_config import MAY_CHANGE, EvalConfig, agent_factory, eval_config, fingerprint
+from turngym.agents.eval_config import MAY_CHANGE, EvalConfig, agent_factory, eval_config, recorded
 from turngym.agents.predictions import write_predictions
 from turngym.agents.progress import Progress
 from turngym.agents.records import Group, Stop
@@ -54,8 +54,7 @@ def run_evaluation(config: EvalConfig, out: Path | None, progress: Progress) -> 
         make_agent = agent_factory(config, stack)
         file = out / "episodes" / "episodes.jsonl" if out else None
         if out and file:
-            resolved = config.model_copy(update={"env": pool.settings}).model_dump(exclude_none=True)
-            resolved["data"] = {"env": pool.data, "model_and_prompt_files": fingerprint(config)}
+            resolved = recorded(config, pool)
             has_results = file.exists() and file.stat().st_size > 0
             stack.enter_context(claim_folder(out, "eval", EvalConfig, resolved, _MAY_CHANGE if has_results else None))
         budget = budget_of(make_agent, out, stack)

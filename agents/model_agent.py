@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from jinja2 import Template, TemplateError
 
@@ -86,8 +87,7 @@ class ModelAgent:
         context = self._read(observation, info)
         room = self._room(context)
         reply = await (self._choose(context, room, info) if self._settings.restricted else self._write(context, room))
-        remembered = reply.text if self._settings.keep_reasoning else strip_reasoning(reply.text).strip()
-        self.history.append({"role": "assistant", "content": remembered})
+        self.history.append(self._remembered(reply.text))
         self._turn += 1
         return reply
 
@@ -176,20 +176,28 @@ class ModelAgent:
             raise OutOfTokens
         # Some templates open the reasoning for the model.
         opened = "".join(_OPEN_THINK.findall(self._conversation.text[-32:]))
-        stops = self._settings.stop or [f"</{tag}>" for tag in self._env.action_tags]
+        stops = self._stop_strings()
         return opened, await self._sample(context, room, lambda ids: self._finished(opened, stops, ids), None, stops)
 
     async def _write(self, context: list[int], room: int) -> Reply:
         opened, sample = await self._draft(context, room)
         text = opened + self._conversation.append(sample.ids)
+        return Reply(self._parse_or_pass(text), text, sample)
+
+    def _stop_strings(self) -> list[str]:
+        return self._settings.stop or [f"</{tag}>" for tag in self._env.action_tags]
+
+    def _parse_or_pass(self, text: str) -> str:
         try:
-            action = self.parse(text)
+            return str(self.parse(text) or "")
         except Exception as error:  # a malformed reply is the model's doing, and must not escape being scored
-            warnings.warn(
-                f"A reply that the parser cannot read ({type(error).__name__}) is an empty action.", stacklevel=1
-            )
-            action = ""
-        return Reply(str(action or ""), text, sample)
+            kind = type(error).__name__
+            warnings.warn(f"A reply that the parser cannot read ({kind}) is an empty action.", stacklevel=1)
+            return ""
+
+    def _remembered(self, text: str) -> dict[str, Any]:
+        content = text if self._settings.keep_reasoning else strip_reasoning(text).strip()
+        return {"role": "assistant", "content": content}
 
     def _room(self, context: list[int]) -> int:
         room, budget = self._max_context - len(context), self._settings.episode_tokens

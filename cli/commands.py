@@ -1,9 +1,6 @@
 """Commands and flags. Each command imports what it needs when it runs, so that --help is quick."""
 
-import errno
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from turngym.cli import sandbox
+from turngym.cli.errors import plain_errors
 from turngym.cli.serve import serve
 from turngym.cli.swe import check_swe
 
@@ -41,7 +39,7 @@ def train(
     overrides: Overrides = None,
 ) -> None:
     """Train an agent. Run the same command again to resume."""
-    with _plain_errors():
+    with plain_errors():
         from turngym.cli.display import LiveProgress, show_training
         from turngym.cli.recipe import load_recipe
         from turngym.cli.view import leave_report
@@ -72,7 +70,7 @@ def evaluate(
     overrides: Overrides = None,
 ) -> None:
     """Measure an agent's success."""
-    with _plain_errors():
+    with plain_errors():
         from turngym.agents.eval_config import eval_config
         from turngym.agents.evaluation import run_evaluation
         from turngym.cli.display import LiveProgress, show_evaluation
@@ -100,7 +98,7 @@ def audit(
     overrides: Overrides = None,
 ) -> None:
     """Rank the credit estimators against each turn's true advantage."""
-    with _plain_errors():
+    with plain_errors():
         from turngym.cli.display import LiveProgress, show_audit
         from turngym.cli.view import leave_report
         from turngym.trainers.audit.config import audit_config
@@ -120,7 +118,7 @@ def view(
     open_browser: Annotated[bool, Option("--open/--no-open", help="Show it in a browser.")] = True,
 ) -> None:
     """See the curves, and each turn's credit, on one offline page. Name several folders to compare them."""
-    with _plain_errors():
+    with plain_errors():
         from turngym.cli.view import view_folders
 
         view_folders(folders, out, open_browser)
@@ -129,7 +127,7 @@ def view(
 @app.command()
 def doctor() -> None:
     """Say what this machine can run, and how to get the rest."""
-    with _plain_errors():
+    with plain_errors():
         from turngym.cli.doctor import examine
 
         examine()
@@ -146,7 +144,7 @@ def play(
     overrides: Overrides = None,
 ) -> None:
     """Play an episode yourself."""
-    with _plain_errors():
+    with plain_errors():
         from turngym.cli.play import play_episode
 
         play_episode(env, task, seed, overrides or [])
@@ -160,7 +158,7 @@ def index(
     encoder: Annotated[str | None, Option(help="The model for dense.", show_default="intfloat/e5-small-v2")] = None,
 ) -> None:
     """Index a corpus for turngym/Search-v0."""
-    with _plain_errors():
+    with plain_errors():
         from turngym.cli.index import index_corpus
 
         index_corpus(corpus, out, retriever, encoder)
@@ -172,7 +170,7 @@ def alfworld(
     url: Annotated[str | None, Option(help="A mirror of the archive.", show_default="ALFWorld's release")] = None,
 ) -> None:
     """Download the ALFWorld games."""
-    with _plain_errors():
+    with plain_errors():
         from turngym.cli.display import download_bar, say
         from turngym.envs.household.download import URL, download
 
@@ -202,23 +200,3 @@ def _settings(overrides: list[str] | None, split: str | None, model: str | None)
 
     flags = ({"env": {"split": split}} if split else {}) | ({"model": {"name": model}} if model else {})
     return merge(parse_overrides(overrides or []), flags)
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    """A cause that the user can act on is one message. A bug keeps its traceback."""
-    from turngym.agents.settings import UsageError
-    from turngym.cli.display import keep_python_plain, say
-    from turngym.trainers.collect import NoEpisodes
-
-    keep_python_plain()
-    try:
-        yield
-    except (UsageError, NoEpisodes, OSError) as error:
-        say(f"Error: {error}", error=True)
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-            say("The disk is full. What was saved is whole: free some space, and run the same command.", error=True)
-        raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
-    except KeyboardInterrupt:
-        say("Stopped. With an output folder, the same command goes on from what was saved.", error=True)
-        raise typer.Exit(130) from None

@@ -8,6 +8,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from turngym.cli.errors import plain_errors
+
 
 def check_swe(
     file: Annotated[Path, Argument(help="SWE-bench, SWE-Gym or SWE-smith records.")],
@@ -17,9 +19,7 @@ def check_swe(
     ] = None,
 ) -> None:
     """Report the tasks whose gold patch fails or whose empty patch passes."""
-    from turngym.cli.commands import _plain_errors
-
-    with _plain_errors():
+    with plain_errors():
         unsound = _check(file, workers, overrides or [])
     raise typer.Exit(1 if unsound else 0)
 

@@ -1,6 +1,5 @@
 """A model agent whose model is behind a chat endpoint."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from copy import copy
@@ -117,21 +116,9 @@ class TextAgent(ModelAgent):
         return {"messages": self.messages()}
 
     def _hear(self, said: Said) -> Reply:
-        text = cut_at_stop(said.content, self._settings.stop or [f"</{tag}>" for tag in self._env.action_tags])
+        text = cut_at_stop(said.content, self._stop_strings())
         self.history.append(self._remembered(text))
-        return Reply(self._action(text), text)
-
-    def _action(self, text: str) -> str:
-        try:
-            return str(self.parse(text) or "")
-        except Exception as error:  # a malformed reply is the model's doing, and must not escape being scored
-            kind = type(error).__name__
-            warnings.warn(f"A reply that the parser cannot read ({kind}) is an empty action.", stacklevel=1)
-            return ""
-
-    def _remembered(self, text: str) -> dict[str, Any]:
-        content = text if self._settings.keep_reasoning else strip_reasoning(text).strip()
-        return {"role": "assistant", "content": content}
+        return Reply(self._parse_or_pass(text), text)
 
 
 class ToolAgent(TextAgent):

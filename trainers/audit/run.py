@@ -8,7 +8,7 @@ from typing import Any
 
 from turngym.agents.endpoint.agent import budget_of
 from turngym.agents.environments import open_pool
-from turngym.agents.eval_config import MAY_CHANGE, EvalConfig, agent_factory, fingerprint
+from turngym.agents.eval_config import MAY_CHANGE, EvalConfig, agent_factory, recorded
 from turngym.agents.progress import Progress
 from turngym.agents.records import Group
 from turngym.agents.scores import outcomes, summarise
@@ -32,9 +32,7 @@ def run_audit(config: EvalConfig, settings: AuditSettings, out: Path | None, pro
         file, done = Path(os.devnull), {}
         if out:
             file = out / "episodes" / "groups.jsonl"
-            resolved = config.model_copy(update={"env": pool.settings}).model_dump(exclude_none=True)
-            resolved["audit"] = settings.model_dump()
-            resolved["data"] = {"env": pool.data, "model_and_prompt_files": fingerprint(config)}
+            resolved = recorded(config, pool, audit=settings.model_dump())
             has_results = file.exists() and file.stat().st_size > 0
             stack.enter_context(claim_folder(out, "audit", EvalConfig, resolved, _MAY_CHANGE if has_results else None))
             done = {group.task: group for group in (read_groups(file) if has_results else ()) if _has_truth(group)}
