@@ -38,7 +38,7 @@ def play_episode(env_id: str, task: str | None, seed: int | None, overrides: Ite
             turns, total = turns + 1, total + reward
             say(observation)
             if stop := stop_reason(reward, terminated, truncated, info):
-                say(f"\n{stop.replace('_', ' ').capitalize()} after {turns} turns, with a reward of {total:g}.")
+                say(f"\n{stop.replace('_', ' ').capitalize()} at turn {turns}, with a reward of {total:g}.")
                 return
 
 

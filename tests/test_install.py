@@ -60,7 +60,7 @@ def test_a_wheel_needs_no_torch_and_with_the_extra_it_trains_as_a_git_url_does(r
 
     # So that torch is not fetched again. Our own editable install is not seen that way.
     Path(sysconfig.get_path("purelib", vars={"base": folder}), "ours.pth").write_text(sysconfig.get_path("purelib"))
-    for number, source in enumerate([f"{wheel}[train]", f"turngym[train] @ git+{repository.as_uri()}"]):
+    for number, source in enumerate([f"{wheel}[train]", f"turngym[train] @ git+file://localhost{repository}"]):
         pip(folder, "install", source)
         run(turngym, "train", "--out", number, *(f"--set={setting}" for setting in FAST), cwd=tmp_path)
         assert summary(tmp_path / str(number))["steps"] == 2

@@ -85,7 +85,7 @@ def test_eval_names_a_mistake_before_any_work(tmp_path, arguments, message):
 def test_a_person_plays_to_a_win():
     lock = f"{ROOT / 'examples' / 'own_env.py'}:Lock-v0"
     output = turngym("play", "--env", lock, "--task", "7", typed="/actions\n/hint\n[red]x\ntry 5\ntry 7\n")
-    assert all(part in output for part in ("try 9", "Say 'try'", "Higher.", "Success after 3 turns"))
+    assert all(part in output for part in ("try 9", "Say 'try'", "Higher.", "Success at turn 3"))
 
 
 class Bare:
@@ -97,7 +97,7 @@ class Bare:
 
 
 def test_play_needs_only_reset_and_step():
-    assert "Success after 1 turns" in turngym("play", "--env", f"{__name__}:Bare", typed="go\n")
+    assert "Success at turn 1" in turngym("play", "--env", f"{__name__}:Bare", typed="go\n")
 
 
 def test_a_hint_comes_from_a_wrappers_expert_too():
