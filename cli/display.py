@@ -72,7 +72,7 @@ class LiveProgress(Progress):
             self._phases[phase] = self._bars.add_task(_plain(phase, sys.stderr), total=total, figures="")
         if done == 0:
             self._bars.reset(self._phases[phase])
-        self._bars.update(self._phases[phase], completed=done, figures=text)
+        self._bars.update(self._phases[phase], total=total, completed=done, figures=text)
         if self._bars.disable and time.monotonic() > self._logged + LOG_SECONDS:
             self._logged = time.monotonic()
             self.note(f"{phase} {done}/{total} {text}")

@@ -1,5 +1,6 @@
 """The training loop: warm start, evaluate, reinforce, evaluate."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -127,6 +128,11 @@ class Run:
     def is_done(self) -> bool:
         return self.state.steps >= self.config.train.steps or 0 < self.config.train.token_budget <= self.state.tokens
 
+    def expected_steps(self) -> int:
+        train, state = self.config.train, self.state
+        affordable = math.ceil(state.steps * train.token_budget / max(state.tokens, 1))
+        return min(train.steps, affordable or train.steps)
+
     def enter_phase(self) -> None:
         """The warm start and RL each have their own optimiser and their own order of tasks."""
         warm = self.state.before is None
@@ -204,7 +210,7 @@ class Run:
             metrics |= self.model.sampler.publish(state.steps)
             write_groups(self.episodes_file(), queue)
             self.log("train", state.steps, metrics | {"step_seconds": time.monotonic() - started})
-        self.progress.update("train", state.steps, config.train.steps, metrics)
+        self.progress.update("train", state.steps, self.expected_steps(), metrics)
         if state.steps % config.train.checkpoint_every == 0 or self.is_done():
             self.save()
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -16,14 +17,17 @@ class Metrics:
         self, file: Path, keep_bytes: int, progress: Progress, track: Callable[[dict[str, Any]], None]
     ) -> None:
         self._file, self._progress, self._track = file, progress, track
+        self._skips = Counter[str]()
         with file.open("a+b") as stream:  # what was logged after the checkpoint is about to happen again
             stream.seek(0)
             self.size = stream.truncate(stream.read(keep_bytes).rfind(b"\n") + 1)
 
     def add(self, line: dict[str, Any]) -> None:
         step, note = line["step"], self._progress.note
-        if line.get("skipped"):
-            note(f"Step {step}: an update was skipped, because {line['skipped']}")
+        if reason := line.get("skipped"):
+            self._skips[reason] += 1
+            if (count := self._skips[reason]).bit_count() == 1:  # ever more seldom
+                note(f"Step {step}: an update was skipped, because {reason} ({count} so far)")
         if line.get("stops", {}).get("token_limit") == 1:
             note(f"Step {step}: every episode ran out of agent.context_tokens or agent.episode_tokens")
         if line.get("errors"):
