@@ -166,7 +166,7 @@ def _describe_run(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
             raise UsageError(f"{folder} was trained with custom code. To run it, add --set agent.{key}={agent[key]}")
     if agent["prompt"]:
         agent["prompt"] = str(folder / "prompt.jinja")
-    model = {"name": str(folder / "model"), "dtype": run["model"]["dtype"]}
+    model = {"name": str(folder / "model")}
     rollout = {key: value for key, value in run["rollout"].items() if key not in ("workers", "cluster")}
     described = {"kind": "model", "model": model, "agent": agent, "rollout": rollout, "seed": run["seed"]}
     return described | {"env": summary["final_env"]}

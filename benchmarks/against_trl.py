@@ -25,6 +25,7 @@ TASKS, GROUP = 2, 8
 def recipe(model, steps, *settings):
     common = [f"model.name={model}", "policy.replicas=0", "warm_start.steps=0", "credit.method=grpo"]
     common += [f"train.steps={steps}", f"train.tasks={TASKS}", f"train.group_size={GROUP}", "eval.sets.test.tasks=1"]
+    common += ["train.micro_batch_tokens=512"]
     return load_recipe("household-vllm", [*common, *settings])
 
 
@@ -129,17 +130,21 @@ def main():
     parser.add_argument("--peer", default=sys.executable, help="a Python that has TRL installed")
     parser.add_argument("--model")
     parser.add_argument("--steps", type=int, default=4, help="the first is not counted")
-    parser.add_argument("--rows", type=int, default=2, help="in each of TRL's backward passes")
+    parser.add_argument("--rows", type=int, nargs="+", default=[1, 2, 4], help="in a backward pass of TRL's")
     args = parser.parse_args()
     model, module = args.model or warm_model(), "benchmarks.against_trl"
     sides = {
-        "TRL": in_new_process(module, "theirs", model, args.steps, args.rows, python=args.peer),
+        f"TRL, {rows} a pass": in_new_process(module, "theirs", model, args.steps, rows, python=args.peer)
+        for rows in args.rows
+    }
+    quickest = min(side["step_seconds"] for side in sides.values())
+    sides |= {
         "turngym": in_new_process(module, "ours", model, args.steps, True),
         "turngym, no episode skipped": in_new_process(module, "ours", model, args.steps, False),
     }
     figures = {
         "Seconds a step": lambda side: f"{side['step_seconds']:.1f}",
-        "**Speed against TRL**": lambda side: f"**{sides['TRL']['step_seconds'] / side['step_seconds']:.2f}**",
+        "**Speed against TRL's quickest**": lambda side: f"**{quickest / side['step_seconds']:.2f}**",
         "Seconds of rollouts / update": lambda side: f"{side['rollout_seconds']:.1f} / {side['update_seconds']:.1f}",
         "Time outside the model": lambda side: (
             f"{1 - side['model_seconds'] / side['step_seconds']:.1%}" if "model_seconds" in side else ""

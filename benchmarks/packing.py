@@ -13,7 +13,7 @@ import time
 from turngym.agents.records import Episode, Group, Stop, Tokens, Turn
 from turngym.trainers.config import TrainConfig
 from turngym.trainers.devices import divide
-from turngym.trainers.layout import Layout
+from turngym.trainers.layout import Layout, _batch
 from turngym.trainers.learner import open_learner
 from turngym.trainers.objective import Objective
 from turngym.trainers.packing import Row, pack
@@ -22,6 +22,9 @@ OBSERVATION, REPLY = 20, 5  # tokens
 
 
 class Unmerged(Layout):
+    def _cheaper(self, needed, budget):
+        return _batch(self._trees(needed, budget), budget)
+
     def _joins(self, *_):
         return False
 
@@ -51,6 +54,7 @@ def row_per_turn(rows):
 CASES = [
     ("One row per turn; 2 episodes of 20 turns", play(2, 20, 150), row_per_turn),
     ("One row per episode; 8 of 6 turns, half of each shared", play(8, 6, 130), list),
+    ("One row per episode; 8 of 6 turns, a fifth shared", play(8, 6, 32), list),
     ("One row per episode; 8 of 6 turns, a tenth shared", play(8, 6, 14), list),
     ("One row per episode; 8 of 6 turns, nothing shared", play(8, 6, 130, shared=False), list),
 ]
@@ -60,7 +64,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--repeats", type=int, default=3, help="the quickest counts")
-    parser.add_argument("--micro-batch-tokens", type=int, default=2048)
+    parser.add_argument("--micro-batch-tokens", type=int, default=2100)
     args = parser.parse_args()
     # So small a rate leaves the weights as they are, and the two sides' gradients comparable.
     config = TrainConfig(train={"micro_batch_tokens": args.micro_batch_tokens, "learning_rate": 1e-30})

@@ -61,22 +61,12 @@ def attend(
     """The model's usual attention, unless its forward pass was given `tree_blocks`."""
     blocks: Blocks | None = kwargs.pop("tree_blocks", None)
     if blocks is None:
-        if query.is_cpu and query.shape[2] == 1 and attention_mask is not None and attention_mask.shape[1] == 1:
-            return _attend_from_one(query, key, value, attention_mask, kwargs.get("scaling")), None
         return sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
     if attention_mask is not None and attention_mask.numel() > 1:
         raise ValueError("the model makes an attention mask of its own, which blocks would ignore")
     parts = zip(blocks.queries(query), blocks.keys(key), blocks.keys(value), blocks.masks, strict=True)
     outputs = (sdpa_attention_forward(module, *part, **kwargs)[0] for part in parts)
     return torch.cat([output[:, -length:] for output, length in zip(outputs, blocks.lengths, strict=True)], 1), None
-
-
-def _attend_from_one(query_BH1D: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:
-    """A step of sampling. Heads that share keys stand in as positions, or a CPU would copy the cache for each."""
-    batch, heads, _, width = query_BH1D.shape
-    folded = query_BH1D.reshape(batch, key.shape[1], -1, width)
-    output = torch.nn.functional.scaled_dot_product_attention(folded, key, value, mask, scale=scale)
-    return output.reshape(batch, 1, heads, -1)
 
 
 def _runs(branches: Sequence[Branch]) -> list[list[Branch]]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from turngym.trainers import checkpoints
-from turngym.trainers.layout import Pass
+from turngym.trainers.layout import Pass, tokens_in
 from turngym.trainers.learner_config import OptimiserSettings, TrainSettings
 from turngym.trainers.models import Blueprint, recompute_layers
 from turngym.trainers.objective import FIGURES, Objective, Totals
@@ -77,6 +77,7 @@ class Engine:
             loss, part, gap_N = objective(_replies(trees), scores, totals)
             (loss * team.size).backward()  # FSDP takes the mean over ranks
             figures, gap = figures + part, torch.cat([gap, gap_N]).max()[None]
+            del scores, loss  # the remains of their graph would keep the next pass from reusing its memory
         norm = team.whole(torch.nn.utils.clip_grad_norm_(self.weights.values(), self._settings.max_grad_norm))
         if not norm.isfinite():
             return {"skipped": "the gradient was not finite"}
@@ -87,7 +88,7 @@ class Engine:
             "grad_norm": norm.item(),
             "logprob_gap": team.max(gap).item(),
             "trained_tokens": sum(len(reply.targets) for reply in replies(rows)),
-            "computed_tokens": sum(len(trees) * len(trees[0].ids) for hand in passes for trees in hand if trees),
+            "computed_tokens": sum(map(tokens_in, passes)),
         }
 
     @torch.no_grad()
@@ -144,15 +145,16 @@ class Engine:
             self._model.save_pretrained(folder, state_dict=dict(gathered))
 
     def export(self, folder: Path) -> None:
+        # Adapters are merged in float32, as bfloat16 weights would round much of them away.
         if not self._adapters:
             self.write_weights(folder)
         elif self._team.size == 1:
-            self._adapters.merge_and_unload().save_pretrained(folder)
+            self._adapters.cpu().float().merge_and_unload().save_pretrained(folder)
         elif gathered := self._team.gather(self.weights):
             trained = dict(gathered)
             model, adapters = self._blueprint.build(torch.device("cpu"))  # shards cannot be merged
             model.load_state_dict(trained, strict=False)
-            adapters.merge_and_unload().save_pretrained(folder)
+            adapters.float().merge_and_unload().save_pretrained(folder)
 
     def local_model(self) -> Any:
         return self._model

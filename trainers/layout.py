@@ -62,13 +62,18 @@ class Layout:
     """How one model's rows are best laid out."""
 
     depth: int  # the longest row that it reads rightly in a tree; 0 if it takes no trees
+    worth: float = 0.85  # a tree's attention costs more, so trees must have at most this share of padded rows' tokens
 
     def passes(self, rows: Sequence[Row], values: bool, budget: int, ranks: int = 1) -> list[list[Pass]]:
         """For each rank, equally many passes, with about equally many tokens. Some may be empty."""
         needed = sorted(((_needed(row, values), row) for row in rows), key=lambda pair: pair[0])
         hands = self._deal(needed, budget, ranks) if ranks > 1 else [needed]
-        dealt = [_batch(self._trees(hand, budget), budget) for hand in hands]
+        dealt = [self._cheaper(hand, budget) for hand in hands]
         return [passes + [[]] * (max(map(len, dealt)) - len(passes)) for passes in dealt]
+
+    def _cheaper(self, needed: list[Needed], budget: int) -> list[Pass]:
+        merged, plain = (_batch(layout._trees(needed, budget), budget) for layout in (self, Layout(0)))
+        return merged if tokens_in(merged) <= self.worth * tokens_in(plain) else plain
 
     def _deal(self, needed: list[Needed], budget: int, ranks: int) -> list[list[Needed]]:
         """Rows that share tokens go to one rank, as far as an even share allows."""
@@ -97,6 +102,11 @@ class Layout:
         if shared == length or (shared == last and tree.plain):
             return True  # it adds nothing, or only makes a plain row longer
         return len(tree.ids) + length - shared <= budget and max(last, length) <= self.depth
+
+
+def tokens_in(passes: Sequence[Pass]) -> int:
+    """With padding."""
+    return sum(len(trees) * len(trees[0].ids) for trees in passes if trees)
 
 
 def _needed(row: Row, values: bool) -> list[int]:

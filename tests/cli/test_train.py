@@ -125,6 +125,13 @@ def test_lora_trains_adapters_alone_and_exports_a_merged_model(tmp_path, pretrai
     torch.testing.assert_close(adapted(ids).logits, merged(ids).logits, atol=1e-4, rtol=0)
 
 
+def test_adapters_on_bfloat16_weights_are_merged_without_rounding(tmp_path, pretrained):
+    train(
+        tmp_path, f"env.id={LOCK}", f"model.name={pretrained}", "lora.rank=2", "model.dtype=bfloat16", "train.steps=0"
+    )
+    assert {weight.dtype for weight in load_file(tmp_path / "model" / "model.safetensors").values()} == {torch.float32}
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("settings", [[], ["model.dtype=bfloat16", "lora.rank=2"]])
 def test_training_and_resuming_on_cuda(tmp_path, pretrained, settings):

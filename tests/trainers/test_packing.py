@@ -10,12 +10,12 @@ from tests.trainers.batches import context, gradients, learner_for, plain_logpro
 from turngym.agents.records import Stop
 from turngym.agents.settings import UsageError
 from turngym.trainers.attention import attend
-from turngym.trainers.layout import Layout, Tree
+from turngym.trainers.layout import Layout, Tree, tokens_in
 from turngym.trainers.objective import Objective
 from turngym.trainers.packing import Reply, Row, Target, cut_by_turns, pack, replies
 from turngym.trainers.scorer import tree_inputs
 
-TREES = Layout(sys.maxsize)
+TREES = Layout(sys.maxsize, worth=1)
 
 
 def rows_of(*sequences):
@@ -51,7 +51,7 @@ def test_each_turn_is_one_reply_after_its_own_context(seed, turns):
     st.lists(st.lists(st.integers(1, 2), min_size=1, max_size=8), min_size=1, max_size=10),
     st.integers(1, 30),
     st.integers(1, 3),
-    st.sampled_from([TREES, Layout(5), Layout(0)]),
+    st.sampled_from([TREES, Layout(5, worth=1), Layout(5), Layout(0)]),
 )
 def test_every_token_sees_its_own_past_and_nothing_else(sequences, budget, ranks, layout):
     rows, seen = rows_of(*sequences), []
@@ -78,6 +78,15 @@ def test_every_token_sees_its_own_past_and_nothing_else(sequences, budget, ranks
 def test_a_distinct_token_is_laid_out_once(sequences):
     prefixes = {tuple(ids[: end + 1]) for ids in sequences for end in range(len(ids))}
     assert sum(sizes(TREES, rows_of(*sequences))) == len(prefixes)
+
+
+def test_rows_stay_plain_where_a_tree_would_save_little():
+    def tokens(*sequences):
+        return tokens_in(Layout(999).passes(rows_of(*sequences), False, 999)[0])
+
+    assert tokens(*([1] * 10 + [n] * 90 for n in (2, 3, 4))) == 300
+    assert tokens(*([1] * 30 + [n] * 70 for n in (2, 3, 4))) == 240
+    assert tokens([1] * 100, [2] * 20) == 120  # padding counts
 
 
 def test_rows_merge_while_they_fit():

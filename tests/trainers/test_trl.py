@@ -56,7 +56,7 @@ def test_generate_on_a_kept_cache_gives_the_models_own_replies(kind, changes):
     model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: read.append(ids[0].shape))
     assert replies(GeneratePolicy(model, config)) == expected
     assert len({len(reply) for episode in expected for reply in episode}) > 1
-    assert [rows for rows, columns in read if columns > 1] == [12, 9, 6, 3]
+    assert [rows for rows, columns in read if columns > 1] == [12 if kind == "mistral" else 7, 9, 6, 3]
     assert all(columns < 100 for _, columns in read[1:]) == (kind != "mistral")  # else it reads each history again
 
 

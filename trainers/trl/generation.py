@@ -59,12 +59,27 @@ class GeneratePolicy(Lockstep):
         ids_BT = pad_right([ids[::-1] for ids in new], self._model.device).flip(1)
         mask_BT = pad_right([[1] * len(ids) for ids in new], self._model.device).flip(1)
         if past is None:
-            return ids_BT, mask_BT, None
+            return ids_BT, mask_BT, self._read_prompts(ids_BT, mask_BT, new)
         old_BT, old_mask_BT, cache = past
         row_B = ids_BT.new_tensor([ask.session.row for ask in asks])
         if len(row_B) < len(old_BT):
             cache.batch_select_indices(row_B)
         return torch.cat([old_BT[row_B], ids_BT], 1), torch.cat([old_mask_BT[row_B], mask_BT], 1), cache
+
+    def _read_prompts(self, ids_BT: Tensor, mask_BT: Tensor, prompts: list[list[int]]) -> Any:
+        """A cache of all but the last column, for which a prompt that a group shares is read once."""
+        rows = {tuple(prompt): row for row, prompt in enumerate(prompts)}
+        if not self._keeps_cache or len(rows) == len(prompts):
+            return None
+        distinct = list(rows.values())
+        cache = self._model.generate(
+            input_ids=ids_BT[distinct, :-1],
+            attention_mask=mask_BT[distinct, :-1],
+            generation_config=self._config,
+            stopping_criteria=[lambda ids_BT, *_, **__: ids_BT.new_ones(len(ids_BT), dtype=torch.bool)],
+        )[self._argument]
+        cache.batch_select_indices(ids_BT.new_tensor([distinct.index(rows[tuple(prompt)]) for prompt in prompts]))
+        return cache
 
 
 def _goes_on(ask: Ask) -> bool:
