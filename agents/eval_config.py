@@ -130,7 +130,10 @@ def _describe_agent(agent: str, settings: Mapping[str, Any]) -> dict[str, Any]:
         return {"kind": "endpoint", "endpoint": {"url": agent.strip()}}
     folder = Path(agent).expanduser()
     if (folder / "config.toml").is_file():
-        return _describe_run(folder.resolve(), settings)
+        try:
+            return _describe_run(folder.resolve(), settings)
+        except (KeyError, TypeError) as error:
+            raise UsageError(f"config.toml or summary.json in {folder} is damaged: {error!r}") from None
     if folder.is_dir():
         return {"kind": "model", "model": {"name": str(folder.resolve())}}
     if re.search(r"://|:\d+(/|$)", agent):

@@ -5,7 +5,7 @@ import gzip
 import json
 import os
 import shutil
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -25,15 +25,23 @@ class NewerFormat(UsageError):
 
 @contextmanager
 def claim_folder(
-    folder: Path, command: str, schema: type[Settings], config: Mapping[str, Any], may_change: Collection[str] | None
+    folder: Path,
+    command: str,
+    schema: type[Settings],
+    config: Mapping[str, Any],
+    may_change: Collection[str] | None,
+    check: Callable[[], None] = lambda: None,
 ) -> Iterator[None]:
     """Lock an output folder that is new, or that this command began with the same settings.
 
     `may_change` names the settings that can differ. None is all of them, for a folder with no results to keep.
+    `check` may refuse the folder too, once it is locked and before anything is written.
     """
     file = folder / "config.toml"
     if folder.is_dir() and not file.exists() and {path.name for path in folder.iterdir()} - {".lock", ".config.toml"}:
         raise UsageError(f"{folder} has files in it and is not a turngym folder; choose another output folder")
+    for link in filter(Path.is_symlink, folder.glob("*")):  # in someone else's folder it could lead to the user's files
+        raise UsageError(f"{link} is a link, and turngym writes through none. Put what it leads to in its place")
     try:
         text = tomli_w.dumps({"format": FORMAT, "command": command, **config})
     except TypeError as error:
@@ -51,6 +59,7 @@ def claim_folder(
                 # Validation imports the code that settings name, so theirs must first prove to be ours.
                 _refuse_changes(folder, old, config, may_change, only_old=True)
                 _refuse_changes(folder, _with_defaults(old, schema), config, may_change)
+        check()
         write_atomically(file, text.encode())
         yield
     finally:

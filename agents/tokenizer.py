@@ -6,6 +6,7 @@ from typing import Any
 from turngym.agents.chat import ChatFormat
 from turngym.agents.config import AgentSettings, ModelSettings
 from turngym.agents.settings import UsageError, read_text
+from turngym.envs.hub import load_options
 
 
 def load_chat(settings: ModelSettings, agent: AgentSettings) -> tuple[ChatFormat, int]:
@@ -16,12 +17,13 @@ def load_chat(settings: ModelSettings, agent: AgentSettings) -> tuple[ChatFormat
         raise UsageError(f"a model needs {error.name}. From a turngym checkout: pip install '.[train]'") from None
 
     try:
-        tokenizer = AutoTokenizer.from_pretrained(settings.name, trust_remote_code=False)
-        config: Any = AutoConfig.from_pretrained(settings.name, trust_remote_code=False)
+        options = load_options(settings.name)
+        tokenizer = AutoTokenizer.from_pretrained(settings.name, **options)
+        config: Any = AutoConfig.from_pretrained(settings.name, **options)
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot load the model {settings.name!r}: {error}") from None
     try:
-        eos = GenerationConfig.from_pretrained(settings.name).eos_token_id
+        eos = GenerationConfig.from_pretrained(settings.name, local_files_only=options["local_files_only"]).eos_token_id
     except OSError:
         eos = GenerationConfig.from_model_config(config).eos_token_id
     if settings.chat_template:

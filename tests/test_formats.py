@@ -33,7 +33,9 @@ def test_episodes_open_whole(stored):
         data = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
         read = [json.loads(group_line(group)) for group in read_groups(file)]
         assert read and is_within(list(map(json.loads, data.splitlines())), read)
-    assert "Warning" not in turngym("view", "train", "eval", "audit", "--no-open")
+    turngym("view", "train", "eval", "audit", "--no-open")
+    page = (stored / "train" / "comparison.html").read_text()
+    assert "left out" not in page and "as trained: graph + gapd" in page
 
 
 def test_a_run_is_evaluated_and_goes_on(stored):

@@ -1,5 +1,6 @@
 """Everything a run needs to go on exactly where it stopped."""
 
+import json
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -41,7 +42,9 @@ def save(folder: Path, state: State, fill: Callable[[Path], None]) -> None:
     name = f"warm_start-{state.warm_steps:06d}" if state.before is None else f"train-{state.steps:06d}"
     with draft_folder(folder / name) as draft:
         fill(draft)
-        write_json(draft / "state.json", asdict(state) | {"crc32": _checksums(draft)})
+        write_json(
+            draft / "state.json", asdict(state) | {"crc32": _checksums(draft), "state_crc32": _crc(asdict(state))}
+        )
     for old in _checkpoints(folder)[:-KEEP]:
         shutil.rmtree(old)
 
@@ -92,11 +95,18 @@ def read_tensors(folder: Path, shapes: Mapping[str, Any] | None = None) -> Itera
 def _read(checkpoint: Path) -> tuple[State, object]:
     try:
         data = read_json(checkpoint / "state.json")
-        return TypeAdapter(State).validate_python(data), data.get("crc32")
+        checksums, own = data.pop("crc32", None), data.pop("state_crc32", None)
+        if own != _crc(data):
+            raise ValueError("its state is not the one that was written")
+        return TypeAdapter(State).validate_python(data), checksums
     except NewerFormat:
         raise
     except ValueError as error:
         raise _damaged(checkpoint, str(error).splitlines()[0]) from None
+
+
+def _crc(state: Mapping[str, Any]) -> int:
+    return crc32(json.dumps(state).encode())
 
 
 def _checksums(folder: Path) -> dict[str, int]:

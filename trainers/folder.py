@@ -8,7 +8,7 @@ from typing import Any
 
 from turngym.agents.eval_config import MAY_CHANGE
 from turngym.agents.settings import UsageError, read_text
-from turngym.agents.storage import claim_folder, read_config, write_atomically
+from turngym.agents.storage import claim_folder, read_config, read_json, write_atomically
 from turngym.trainers import checkpoints
 from turngym.trainers.config import TrainConfig
 
@@ -39,11 +39,23 @@ def claim_run_folder(out: Path, config: TrainConfig, data: Mapping[str, Any]) ->
     elif (out / "model").exists():
         raise UsageError(f"{out} has a trained model and no checkpoint to go on from; choose another output folder")
     resolved = config.model_dump(exclude_none=True) | {"data": data}
-    with claim_folder(out, "train", TrainConfig, resolved, _MAY_CHANGE if checkpoint else None):
+
+    def verify() -> None:
         if checkpoint:
             checkpoints.verify(checkpoint)
+
+    with claim_folder(out, "train", TrainConfig, resolved, _MAY_CHANGE if checkpoint else None, verify):
         if not checkpoint and not config.model.name:
             shutil.rmtree(out / "base", ignore_errors=True)  # built for the settings of an attempt that got nowhere
         for copy, (_, text) in templates.items():
             write_atomically(copy, text.encode())
         yield
+
+
+def finished_summary(out: Path, config: TrainConfig) -> dict[str, Any] | None:
+    """That of a run with nothing left to do."""
+    checkpoint = checkpoints.latest(out / "checkpoints")
+    if not (checkpoint and (out / "summary.json").exists() and (out / "model").exists()):
+        return None
+    state, summary = checkpoints.read_state(checkpoint), read_json(out / "summary.json")
+    return summary if config.train.is_done(state.steps, state.tokens) and summary.get("steps") == state.steps else None

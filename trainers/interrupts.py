@@ -11,8 +11,8 @@ GRACE = 5.0  # seconds
 
 
 @contextmanager
-def interrupts_held() -> Iterator[None]:
-    """A signal takes effect when the block ends, or after GRACE if that is sooner."""
+def interrupts_held(patient: bool = False) -> Iterator[None]:
+    """A signal takes effect when the block ends or, unless `patient`, after GRACE if that is sooner."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -29,8 +29,9 @@ def interrupts_held() -> Iterator[None]:
 
     def hold(number: int, frame: FrameType | None) -> None:
         if not held:
-            timer = threading.Timer(GRACE, signal.pthread_kill, (threading.get_ident(), number))
-            held.append((signal.Signals(number), time.monotonic() + GRACE, timer))
+            grace = threading.TIMEOUT_MAX if patient else GRACE
+            timer = threading.Timer(grace, signal.pthread_kill, (threading.get_ident(), number))
+            held.append((signal.Signals(number), time.monotonic() + grace, timer))
             timer.start()
         elif time.monotonic() >= held[0][1]:
             release()

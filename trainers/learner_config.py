@@ -85,3 +85,6 @@ class TrainSettings(OptimiserSettings):
         if 0 < self.importance_cap < 1:
             raise ValueError("train.importance_cap must be at least 1, or 0 for no importance weights")
         return self
+
+    def is_done(self, steps: int, tokens: int) -> bool:
+        return steps >= self.steps or 0 < self.token_budget <= tokens

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,10 +16,9 @@ from turngym.agents.model_agent import AgentParts
 from turngym.agents.progress import Progress
 from turngym.agents.records import Group
 from turngym.agents.seeds import derive_seed
-from turngym.agents.settings import UsageError
 from turngym.agents.storage import draft_folder, write_groups, write_json
 from turngym.trainers import checkpoints
-from turngym.trainers.collect import NoEpisodes, Plan, collect
+from turngym.trainers.collect import Plan, collect
 from turngym.trainers.config import TrainConfig
 from turngym.trainers.demonstrations import Demonstrator
 from turngym.trainers.environments import Environments
@@ -28,7 +27,6 @@ from turngym.trainers.hindsight.review import Review
 from turngym.trainers.interrupts import interrupts_held
 from turngym.trainers.learner import Learner
 from turngym.trainers.metrics import Metrics
-from turngym.trainers.ranks.processes import RankFailed
 from turngym.trainers.sampler import Sampler
 from turngym.trainers.source import COUNTS, TaskSource
 from turngym.trainers.steps import imitate, reinforce
@@ -76,9 +74,11 @@ class Run:
     def finish(self) -> dict[str, Any]:
         try:
             self.train()
-        except (KeyboardInterrupt, UsageError, NoEpisodes):
-            with suppress(RankFailed):  # a call that was cut short ends the ranks
+        except BaseException:
+            try:
                 self.save()
+            except Exception as error:  # the first fault is the one to raise
+                self.progress.note(f"The steps since the last checkpoint could not be saved: {error}")
             raise
         return self.conclude()
 
@@ -126,7 +126,7 @@ class Run:
         return summary
 
     def is_done(self) -> bool:
-        return self.state.steps >= self.config.train.steps or 0 < self.config.train.token_budget <= self.state.tokens
+        return self.config.train.is_done(self.state.steps, self.state.tokens)
 
     def expected_steps(self) -> int:
         train, state = self.config.train, self.state
@@ -261,7 +261,7 @@ class Run:
             self.unsaved = replace(self.state, source=deepcopy(self.state.source), selection=dict(self.state.selection))
 
     def save(self) -> None:
-        with interrupts_held():
+        with interrupts_held(patient=True):
             state, self.unsaved = self.unsaved, None
             if state:
                 self.metrics.flush()

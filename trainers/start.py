@@ -13,7 +13,7 @@ from turngym.agents.tokenizer import load_chat
 from turngym.trainers.config import TrainConfig
 from turngym.trainers.devices import divide
 from turngym.trainers.environments import Environments
-from turngym.trainers.folder import claim_run_folder
+from turngym.trainers.folder import claim_run_folder, finished_summary
 from turngym.trainers.hindsight.analyst import require_analyst
 from turngym.trainers.learner import Learner, open_learner
 from turngym.trainers.loop import Model, Run
@@ -44,6 +44,9 @@ def run_training(config: TrainConfig, out: Path, progress: Progress) -> dict[str
 
         opened = open_model(config.model.name) if config.model.name else None
         stack.enter_context(claim_run_folder(out, config, envs.data()))
+        if summary := finished_summary(out, config):
+            progress.note(f"{out} has finished. To go on, raise train.steps, and train.token_budget if it is set.")
+            return summary
         base = config.model.name or str(scratch_model(config, envs, parts, out / "base"))
         learner, chat, max_context = opened or open_model(base)
         sampler, limit = open_sampler(config, base, learner, out, server_devices, stack)

@@ -13,6 +13,7 @@ from turngym.agents.chat import ChatFormat
 from turngym.agents.config import AgentSettings, ModelSettings
 from turngym.agents.settings import UsageError, suggest
 from turngym.agents.tokenizer import load_chat
+from turngym.envs.hub import load_options
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def load_model(settings: ModelSettings, agent: AgentSettings) -> LoadedModel:
     chat, max_context = load_chat(settings, agent)
     try:
         dtype = getattr(torch, choose_dtype(settings))
-        model: Any = AutoModelForCausalLM.from_pretrained(settings.name, dtype=dtype, trust_remote_code=False)
+        model: Any = AutoModelForCausalLM.from_pretrained(settings.name, dtype=dtype, **load_options(settings.name))
     except UnpicklingError:
         raise UsageError(f"cannot load the model {settings.name!r}: its pickle holds more than weights") from None
     except (OSError, SafetensorError, ValueError) as error:

@@ -21,7 +21,7 @@ def colourings(folder: Folder, groups: Sequence[Group]) -> dict[str, Numbers]:
     result: dict[str, Numbers] = {}
     estimators: Estimators = {name: (name, {}) for name in METHODS}
     if any(turn.credit is not None for group in groups for turn in group.turns):
-        name = f"as trained: {folder.table('credit').get('method', 'unknown')}"
+        name = f"as trained: {folder.methods('credit', 'hindsight') or 'unknown'}"
         result[name] = [[turn.credit for turn in group.turns] for group in groups]
     if folder.command == "audit":
         with suppress(UsageError):

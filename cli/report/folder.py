@@ -27,6 +27,10 @@ class Folder:
         found = self.config.get(name)
         return found if isinstance(found, dict) else {}
 
+    def methods(self, *tables: str) -> str:
+        """Those that are on, such as "grpo + ctc"."""
+        return " + ".join(str(name) for key in tables if (name := self.table(key).get("method", "none")) != "none")
+
     def summary(self) -> dict[str, Any] | None:
         """None until the command has finished."""
         file = self.path / "summary.json"

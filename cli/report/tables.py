@@ -26,7 +26,10 @@ def overview(folder: Folder, summary: Mapping[str, Any] | None, metrics: Lines, 
     steps = [line for line in metrics if line.get("phase") == "train"]
     state, success, counts = "finished" if summary else "unfinished", _rate(summary), summary or {}
     if folder.command == "train":
-        state += f", {len(steps):,} of {_show(folder.table('train').get('steps'), ',')} steps"
+        if budget := folder.table("train").get("token_budget"):
+            state += f", {len(steps):,} steps on a budget of {_show(budget, ',')} tokens"
+        else:
+            state += f", {len(steps):,} of {_show(folder.table('train').get('steps'), ',')} steps"
         counts = {key: sum(line[key] for line in steps if is_number(line.get(key))) for key in ("episodes", "errors")}
         evaluations = [line for line in metrics if line.get("phase") == "eval"]
         if summary:
@@ -36,7 +39,8 @@ def overview(folder: Folder, summary: Mapping[str, Any] | None, metrics: Lines, 
     elif shown and not summary:
         success = _rate(summarise([each for group in shown for each in outcomes(group)])) + " of those shown"
     agent = folder.table("agent").get("cls") or folder.table("model").get("name") or folder.config.get("kind")
-    described = [folder.table("env").get("id", ""), agent or "tiny model", folder.table("credit").get("method", "")]
+    methods = folder.methods("credit", "hindsight", "selection")
+    described = [folder.table("env").get("id", ""), agent or "tiny model", methods]
     numbers = [_show(counts.get(key), ",") for key in ("episodes", "errors")]
     return [folder.command, *map(str, described), state, *numbers, success]
 

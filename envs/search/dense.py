@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from turngym.envs.hub import load_options
 from turngym.envs.names import require_count
 from turngym.envs.search.data import Passage
 from turngym.envs.search.ranking import best, encodable
@@ -40,8 +41,8 @@ class Encoder:
     def __init__(self, name: str, device: str = "cpu") -> None:
         disable_progress_bar()
         try:
-            self._tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            model: Any = AutoModel.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
+            self._tokenizer: Any = AutoTokenizer.from_pretrained(name, **load_options(name))
+            model: Any = AutoModel.from_pretrained(name, dtype=torch.float32, **load_options(name))
         except (OSError, ValueError) as error:
             raise ValueError(f"cannot load the encoder {name!r}: {error}") from None
         self._model = model.to(device).eval()

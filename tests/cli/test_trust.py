@@ -12,15 +12,18 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from filelock import FileLock
 
 from tests.cli.running import FAST, fails, lines, repeatable, summary, train, turngym
 from tests.conftest import ROOT
+from turngym.agents.config import AgentSettings, ModelSettings
 from turngym.agents.storage import read_groups
+from turngym.agents.tokenizer import load_chat
 from turngym.cli import main
-from turngym.trainers import interrupts
+from turngym.trainers import interrupts, loop
 
 SETTINGS = [
     *["env.id=tests.trainers.hard:Corridor", "selection.method=r3", "selection.window=8", "hindsight.method=gapd"],
@@ -84,7 +87,11 @@ def evaluated(out):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+    return {
+        path: path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file() and path.name not in (".lock", "report.html")
+    }
 
 
 def refused(out, *settings):
@@ -108,6 +115,8 @@ def test_twenty_kills_at_random_moments_change_nothing(unbroken, launch, tmp_pat
         assert process.exitcode in (-signal.SIGKILL, 0)
         if process.exitcode:
             marks.pop()
+        else:
+            (tmp_path / "summary.json").unlink()  # it was too quick, and must do the last of its work again
     result = train(tmp_path, *SETTINGS)
     assert repeatable(tmp_path) == repeatable(unbroken) and evaluated(tmp_path) == evaluated(unbroken)
     assert result | {"seconds": 0} == summary(unbroken) | {"seconds": 0}
@@ -128,16 +137,16 @@ def test_a_signal_saves_the_last_step(unbroken, launch, tmp_path, number):
     assert repeatable(unbroken).episodes.items() <= repeatable(tmp_path).episodes.items()
 
 
-def test_a_signal_waits_for_a_step_but_not_for_ever(monkeypatch):
+def test_a_signal_waits_for_a_checkpoint_but_not_for_a_long_step(monkeypatch):
     monkeypatch.setattr(interrupts, "GRACE", 0.5)
     before, done = signal.signal(signal.SIGINT, signal.default_int_handler), []
-    for seconds in (0, 30):
-        with pytest.raises(KeyboardInterrupt), interrupts.interrupts_held():
+    for seconds, patient in [(0, False), (30, False), (0.7, True)]:
+        with pytest.raises(KeyboardInterrupt), interrupts.interrupts_held(patient):
             signal.raise_signal(signal.SIGINT)
             time.sleep(seconds)
             done.append(seconds)
     signal.signal(signal.SIGINT, before)
-    assert done == [0]
+    assert done == [0, 0.7]
 
 
 def on_a_small_disk(disk, result):
@@ -152,7 +161,9 @@ def on_a_small_disk(disk, result):
 
 
 def with_trackers(out):
-    train(Path(out), *SETTINGS, "train.steps=2", "log.tensorboard=true", "log.wandb=test")
+    with mock.patch("huggingface_hub.utils._http.time.sleep", side_effect=AssertionError("it waits for the Hub")):
+        load_chat(ModelSettings(name="some/model"), AgentSettings())
+    train(Path(out), *SETTINGS, "model.name=some/model", "train.steps=2", "log.tensorboard=true", "log.wandb=test")
 
 
 def offline(function, *arguments, options=()):
@@ -170,9 +181,15 @@ def test_a_disk_that_fills_up_again_and_again(unbroken, bubblewrap, tmp_path):
 
 
 @pytest.mark.slow
-def test_trackers_get_the_metrics(bubblewrap, tmp_path, monkeypatch):
+def test_a_cached_model_trains_offline_and_trackers_get_the_metrics(unbroken, bubblewrap, tmp_path, monkeypatch):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+    cached, commit = tmp_path / "hub" / "models--some--model", "0" * 40
+    shutil.copytree(unbroken / "model", cached / "snapshots" / commit)
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text(commit)
+    monkeypatch.setenv("HF_HUB_CACHE", str(cached.parent))
+    monkeypatch.setenv("HF_ENDPOINT", "http://127.0.0.1:9")  # of its own, empty network
     monkeypatch.setenv("WANDB_MODE", "offline")
     for name in ("CACHE", "CONFIG", "DATA"):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path))
@@ -201,13 +218,13 @@ def test_a_torn_last_line(unbroken, copy, torn):
         ("tensors.safetensors", lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:]),
         ("tensors.safetensors", lambda data: data[: len(data) // 2]),
         ("state.json", lambda data: data[:40]),
-        ("state.json", lambda data: data.replace(b'"steps": 12', b'"steps": "many"')),
+        ("state.json", lambda data: data.replace(b'"steps": 12', b'"steps": 10')),
     ],
 )
 def test_a_damaged_checkpoint_is_named_and_the_one_before_takes_over(unbroken, copy, name, damage):
     file = copy / "checkpoints" / "train-000012" / name
     file.write_bytes(damage(file.read_bytes()))
-    assert "train-000012 is damaged" in refused(copy)
+    assert "train-000012 is damaged" in refused(copy, "train.steps=13")
     shutil.rmtree(file.parent)
     train(copy, *SETTINGS)
     assert repeatable(copy) == repeatable(unbroken)
@@ -219,6 +236,26 @@ def test_a_second_process_and_other_settings_are_refused(copy):
     assert "seed: 0 there, 1 now" in refused(copy, "seed=1")
     assert "selection.window: 8 there, 9 now" in refused(copy, "selection.window=9")
     assert "is at step 12" in refused(copy, "train.steps=1")
+
+
+def test_a_finished_run_is_left_as_it_is(copy):
+    before = contents(copy)
+    assert "has finished" in turngym("train", "--out", copy, settings=[*FAST, *SETTINGS])
+    assert contents(copy) == before
+
+
+def test_a_link_is_not_written_through(copy, tmp_path):
+    (copy / "metrics.jsonl").rename(tmp_path / "mine")
+    (copy / "metrics.jsonl").symlink_to(tmp_path / "mine")
+    assert "metrics.jsonl is a link" in refused(copy, "train.steps=13")
+
+
+def test_an_error_between_updates_costs_no_finished_step(copy, monkeypatch):
+    real = loop.Run.review
+    monkeypatch.setattr(loop.Run, "review", lambda run, groups: real(run, groups) if run.state.steps < 13 else 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train(copy, *SETTINGS, "train.steps=20")
+    assert (copy / "checkpoints" / "train-000013").exists()
 
 
 @pytest.mark.parametrize(
@@ -264,6 +301,9 @@ def test_no_command_runs_the_code_of_a_folder(copy, tmp_path, monkeypatch):
         assert old in config
         (copy / "config.toml").write_text(config.replace(old, new))
         assert message in try_everything()
+    disguised = '"credit.method" = "graph"\n' + config.replace('method = "graph"', 'method = "theirs.py:credit"')
+    (copy / "config.toml").write_text(disguised)
+    assert "theirs.py:credit" in refused(copy)
     edit(copy / "summary.json", final_env={"id": "theirs:Env"})
     assert "add --env theirs:Env" in fails("eval", "--agent", copy)
     edit(copy / "summary.json", final_env={"id": "turngym/Search-v0", "retriever": "http://theirs.invalid"})
