@@ -40,7 +40,7 @@ def main():
 
     def run(name, seed, *settings):
         out = args.out / f"{name.replace(' ', '-').lower()}-{seed}"
-        summary = train("household-hard", out, f"seed={seed}", "selection.method=none", *settings, threads=1)
+        summary = train("household-hard", out, f"seed={seed}", "hindsight.method=none", *settings, threads=1)
         return summary | {"lines": rl_steps(out)}
 
     def after_warm_start(name, seed, *settings):

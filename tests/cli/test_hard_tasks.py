@@ -87,7 +87,9 @@ def test_an_analyst_that_fails_costs_no_finished_step(tmp_path, corridor, keep):
 def test_the_hard_recipe_warms_up_on_easier_tasks(tmp_path):
     result = train(tmp_path, "env.max_turns=12", recipe="household-hard")
     assert result["after"]["by_task_type"].keys() <= {"heat", "cool"}
-    assert steps(tmp_path)[0]["mean_lead"] > 3 and result["expert_turns"] > 0
+    assert result["expert_turns"] > 0 and steps(tmp_path)[0]["groups_mixed"] == 0
+    (group, *_) = read_groups(tmp_path / "episodes" / "train-000001.jsonl.gz")
+    assert all(turn.hindsight is not None for turn in group.turns)
 
 
 def test_igpo_on_search(tmp_path):
