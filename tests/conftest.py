@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tarfile
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -12,6 +13,9 @@ from tests.agents.served.fake import FakeVllm
 
 # Test processes run side by side, and tiny models gain nothing from threads.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# In a shell's background job, Ctrl-C would be ignored here and in every child.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -62,7 +62,6 @@ def launch():
 
 
 def command(out, settings):
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     sys.argv = ["turngym", "train", f"--out={out}", *(f"--set={setting}" for setting in settings)]
     sys.stdout = sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
     main()
@@ -139,13 +138,12 @@ def test_a_signal_saves_the_last_step(unbroken, launch, tmp_path, number):
 
 def test_a_signal_waits_for_a_checkpoint_but_not_for_a_long_step(monkeypatch):
     monkeypatch.setattr(interrupts, "GRACE", 0.5)
-    before, done = signal.signal(signal.SIGINT, signal.default_int_handler), []
+    done = []
     for seconds, patient in [(0, False), (30, False), (0.7, True)]:
         with pytest.raises(KeyboardInterrupt), interrupts.interrupts_held(patient):
             signal.raise_signal(signal.SIGINT)
             time.sleep(seconds)
             done.append(seconds)
-    signal.signal(signal.SIGINT, before)
     assert done == [0, 0.7]
 
 
