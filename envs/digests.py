@@ -3,6 +3,6 @@
 from hashlib import blake2b
 
 
-def digest(text: str) -> str:
+def digest(*parts: str) -> str:
     """Runs store these, so the same text must always give the same digest."""
-    return blake2b(text.encode(errors="replace"), digest_size=8).hexdigest()
+    return blake2b("\0".join(parts).encode(errors="replace"), digest_size=8).hexdigest()

@@ -10,10 +10,11 @@ from functools import partial
 from typing import Any
 
 from turngym.envs.base import Snapshot, TextEnv
+from turngym.envs.digests import digest
 from turngym.envs.swe import repository
 from turngym.envs.swe.actions import SUBMIT, describe, read_command
 from turngym.envs.swe.expert import Plan
-from turngym.envs.swe.findings import Findings, digest
+from turngym.envs.swe.findings import Findings
 from turngym.envs.swe.grading import Grader
 from turngym.envs.swe.instances import Instance
 from turngym.envs.swe.listing import list_tasks
@@ -47,10 +48,8 @@ class Work:
 
 class SWE(TextEnv):
     action_tools = SHELL_TOOLS
-    idle_action = ":"  # a turn that only reads the tree, after such a harness has run a command itself
+    idle_action = ":"  # a turn that only reads the tree, after a harness in the sandbox has run a command itself
     world: Work
-    grading = False
-    """Whether hidden tests are running, so that a rollout that times out now is an error and not a loss."""
 
     def __init__(
         self,

@@ -1,18 +1,14 @@
 """What an agent has read and run so far, in no order."""
 
-import hashlib
 import re
 from typing import NamedTuple
 
+from turngym.envs.digests import digest
 from turngym.envs.swe.actions import describe
 from turngym.envs.swe.repository import Tree
 from turngym.sandbox import Result
 
 _FILE_NAME = re.compile(r"(?<![\w.-])[\w-]++(?:\.[\w-]++)+")
-
-
-def digest(*parts: str) -> str:
-    return hashlib.blake2b("\0".join(parts).encode(errors="replace"), digest_size=8).hexdigest()
 
 
 class Findings(NamedTuple):

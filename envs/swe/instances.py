@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 _PATH = re.compile(
-    r'^(?:(?:---|\+\+\+) ("?)[ab]/|rename (?:from|to) ("?)|diff --git a/(\S+) b/)(.+?)"?(?:\t.*)?\r?$', re.M
+    r'^(?:(?:---|\+\+\+) ("?)[ab]/|rename (?:from|to) ("?)|diff --git a/\S+ b/)(.+?)"?(?:\t.*)?\r?$', re.M
 )
 
 
@@ -53,7 +53,7 @@ def files_of(tests: Iterable[str]) -> list[str]:
 
 def patch_paths(patch: str) -> list[str]:
     paths = set()
-    for quote, rename_quote, _, path in _PATH.findall(patch):
+    for quote, rename_quote, path in _PATH.findall(patch):
         if quote or rename_quote:  # git spells other bytes than ASCII in octal
             path = path.encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")
         paths.add(path)
