@@ -89,7 +89,7 @@ def _useful_searches(world: World, changed: dict[str, tuple[str, ...]]) -> froze
     task_type, target, destination = scene.goal
     moved = {item for place, items in changed.items() for item in items if item not in scene.contents[place]}
     secured = [item for item in moved | {world.held} if item and scene.kinds[item] == target]
-    if len(secured) < (2 if task_type == "two" else 1):
+    if len(secured) < scene.goal.wanted:
         return world.searched
     if task_type != "look":
         return frozenset()

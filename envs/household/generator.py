@@ -129,7 +129,7 @@ def _fill(rng: random.Random, size: Size, room: Room, goal: Goal, furniture: lis
     # The lamp and the targets go first and never outnumber one receptacle's capacity, so all find room.
     if goal.type == "look":
         scatter(LAMP)
-    for _ in range((2 if goal.type == "two" else 1) + rng.randint(0, size.spare_targets)):
+    for _ in range(goal.wanted + rng.randint(0, size.spare_targets)):
         scatter(goal.target, avoid=goal.destination)
     others = [kind for kind in room.objects if kind != goal.target]
     for item in rng.choices(others, k=round(size.objects_per_receptacle * len(layout))):

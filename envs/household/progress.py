@@ -13,7 +13,7 @@ def progress(world: World) -> float:
     scene = world.scene
     task_type, target, destination = scene.goal
     treatment = TREATMENTS.get(task_type)
-    steps, wanted = 6 if treatment else 4, 2 if task_type == "two" else 1
+    steps, wanted = 6 if treatment else 4, scene.goal.wanted
     near = {scene.kinds[thing] for place in world.here for thing in (place, *world.contents[place])}
     where: dict[str, str | None] = {
         item: place for place in scene.locations for item in world.contents[place] if scene.kinds[item] == target

@@ -31,6 +31,11 @@ class Goal(NamedTuple):
     destination: str
     """A kind of receptacle or, for "look", of lamp."""
 
+    @property
+    def wanted(self) -> int:
+        """How many of the target it takes."""
+        return 2 if self.type == "two" else 1
+
 
 @dataclass(frozen=True)
 class Scene:

@@ -131,7 +131,7 @@ def is_won(world: World) -> bool:
             if treatment:
                 able = [item for item in ready if (treatment.needs, item) in world.scene.traits]
                 ready = [item for item in able if world.has_mark(treatment.leaves, item)]
-            if len(ready) >= (2 if task_type == "two" else 1):
+            if len(ready) >= world.scene.goal.wanted:
                 return True
     return False
 

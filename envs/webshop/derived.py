@@ -62,8 +62,7 @@ def derive(products: Mapping[str, Product]) -> dict[str, Derived]:
 
 
 def search_terms(product: Product) -> tuple[str, ...]:
-    options = [word for name, values in product.options.items() for word in (name, *values)]
-    return tuple(analyze(" ".join([product.title, product.description, *product.bullets[:1], *options])))
+    return tuple(analyze(" ".join([product.title, product.description, *product.bullets[:1], *product.option_words])))
 
 
 def _tagger() -> Any:

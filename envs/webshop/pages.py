@@ -44,9 +44,8 @@ def _item(product: Product, tab: str) -> list[str]:
         return [bullet or " " for bullet in product.bullets]  # a blank one keeps its place
     if tab == "reviews":
         return []
-    options = [word for name, values in product.options.items() for word in (name, *values)]
     buttons = ["Description", "Features", "Reviews", "Buy Now"]
-    return [*options, product.title, f"Price: {_price(product)}", "Rating: N.A.", *buttons]
+    return [*product.option_words, product.title, f"Price: {_price(product)}", "Rating: N.A.", *buttons]
 
 
 def _price(product: Product) -> str:

@@ -25,6 +25,11 @@ class Product(NamedTuple):
     request: str  # how its goals' instructions begin; empty if it has no goals
     requested_attributes: tuple[str, ...]
 
+    @property
+    def option_words(self) -> list[str]:
+        """Each group's name, and then its values."""
+        return [word for name, values in self.options.items() for word in (name, *values)]
+
 
 def find_file(folder: Path, name: str) -> Path | None:
     return next((path for path in (folder / name, folder / f"{name}.gz") if path.is_file()), None)
