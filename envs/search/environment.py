@@ -14,7 +14,8 @@ from turngym.envs.digests import digest
 from turngym.envs.search import encyclopedia, protocol
 from turngym.envs.search.data import Passage, Question
 from turngym.envs.search.questions import read_questions
-from turngym.envs.search.retrievers import Retriever, fingerprint, memory_index, open_retriever
+from turngym.envs.search.ranking import Retriever
+from turngym.envs.search.retrievers import fingerprint, memory_index, open_retriever
 from turngym.envs.tools import Tool
 from turngym.envs.validation import require_count, require_known, require_seconds
 

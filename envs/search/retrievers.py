@@ -11,8 +11,6 @@ from turngym.envs.search.data import Passage
 from turngym.envs.search.ranking import Retriever
 from turngym.envs.search.store import PassageStore
 
-__all__ = ["Retriever", "fingerprint", "memory_index", "open_retriever"]
-
 _opened: dict[tuple[object, ...], tuple[list[list[int] | None], Retriever]] = {}
 _lock = threading.Lock()
 

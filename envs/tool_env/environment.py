@@ -55,8 +55,9 @@ class ToolEnv(TextEnv):
         if data is None:
             raise ValueError("It needs `data`, a file of tasks: set env.data=FILE.")
         self._functions = functions_of(type(self))
-        for name in filter(lambda name: hasattr(ToolEnv, name) or name in _ATTRIBUTES, self._functions):
-            raise ValueError(f"A tool cannot be called {name}, which is one of the environment's own members.")
+        for name in self._functions:
+            if hasattr(ToolEnv, name) or name in _ATTRIBUTES:
+                raise ValueError(f"A tool cannot be called {name}, which is one of the environment's own members.")
         self.action_tools = [function.schema for function in self._functions.values()]
         self._tasks, self._split, self._past = load_tasks(data, split), split, Past()
         self.tasks = self._tasks.ids
