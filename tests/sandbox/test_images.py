@@ -65,8 +65,7 @@ def test_a_failed_build_says_why(docker_image):
         images.build("turngym-test/never", f"FROM {docker_image}\nNONSENSE\n")
 
 
-def test_a_missing_image_is_pulled(api, docker_image, monkeypatch, tmp_path):
-    monkeypatch.setenv("TURNGYM_CACHE", str(tmp_path))
+def test_a_missing_image_is_pulled(api, docker_image, monkeypatch):
     tag = f"turngym-test/pulled:{secrets.token_hex(4)}"
     monkeypatch.setattr(docker.APIClient, "pull", lambda *_, **__: iter([{"error": "access denied"}]))
     with pytest.raises(SandboxError, match=f"could not pull the image {tag}.*access denied"):

@@ -12,9 +12,8 @@ from turngym.sandbox import images, pulled, start
 
 
 @pytest.fixture
-def registry(docker_image, keep, monkeypatch, tmp_path):
+def registry(docker_image, keep, monkeypatch):
     """With room for two of its images."""
-    monkeypatch.setenv("TURNGYM_CACHE", str(tmp_path))
     monkeypatch.setenv("TURNGYM_IMAGE_GB", "0.0025")
     return keep(Registry())
 
