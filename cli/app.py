@@ -16,7 +16,7 @@ from turngym.cli.commands.serve import serve
 from turngym.cli.commands.swe import check_swe, pull_swe
 from turngym.cli.commands.sweep import sweep
 from turngym.cli.commands.train import Overrides, train
-from turngym.cli.commands.view import view
+from turngym.cli.commands.view import leave_report, view
 from turngym.cli.errors import plain_errors
 
 app = typer.Typer(
@@ -60,7 +60,6 @@ def evaluate(
         from turngym.agents.errors import TooManyErrors
         from turngym.agents.evaluation.resolve import eval_config
         from turngym.agents.evaluation.run import run_evaluation
-        from turngym.cli.commands.view import leave_report
         from turngym.cli.display import LiveProgress, show_evaluation
 
         config = eval_config(env, agent, _tasks(tasks, task, task_file), samples, _settings(overrides, split, model))
@@ -88,7 +87,6 @@ def audit(
 ) -> None:
     """Rank the credit estimators against each turn's true advantage."""
     with plain_errors():
-        from turngym.cli.commands.view import leave_report
         from turngym.cli.display import LiveProgress, show_audit
         from turngym.trainers.audit.config import audit_config
         from turngym.trainers.audit.run import run_audit

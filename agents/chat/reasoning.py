@@ -11,7 +11,8 @@ from turngym.envs.tags import END_THINK, THINK
 QUESTION, THOUGHT, ANSWER = "\u2047", "\u203b", "\u2042"  # no template writes these
 ASKED = {"role": "user", "content": QUESTION}
 ANSWERED = {"role": "assistant", "content": ANSWER}
-_REASONED = ANSWERED | dict.fromkeys(["reasoning", "reasoning_content", "thinking"], THOUGHT)
+REASONING_KEYS = ("reasoning", "reasoning_content", "thinking")  # the fields that templates read it from
+_REASONED = ANSWERED | dict.fromkeys(REASONING_KEYS, THOUGHT)
 _CALL = {"id": "123456789", "type": "function", "function": {"name": "f", "arguments": {}}}
 
 

@@ -11,7 +11,7 @@ from jinja2 import TemplateError
 
 from turngym.agents.chat.locality import is_stepwise, may_count_far
 from turngym.agents.chat.messages import Message, tool_call
-from turngym.agents.chat.reasoning import ANSWER, ANSWERED, ASKED, QUESTION, find_channels
+from turngym.agents.chat.reasoning import ANSWER, ANSWERED, ASKED, QUESTION, REASONING_KEYS, find_channels
 from turngym.agents.config.tables import AgentSettings
 from turngym.agents.errors import UsageError
 from turngym.agents.records.types import shared_prefix
@@ -22,7 +22,6 @@ Choice = tuple[int, ...]  # the ids of one allowed reply, its terminator include
 _CUT = "\ufdd0"  # a Unicode noncharacter. Text is encoded in pieces around it, so no token can span it.
 _BREAK = rf"\1{_CUT}"
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")  # transformers lets no argument replace that function
-_REASONING_KEYS = ("reasoning", "reasoning_content", "thinking")
 _CALL = {"role": "assistant", "content": "", "tool_calls": [tool_call("f", "{}", "1" * 9)]}
 _RESULT = {"role": "tool", "tool_call_id": "1" * 9, "content": "?"}
 _THINK_START = re.compile("(<)(?=/?think>)")
@@ -47,7 +46,7 @@ class Renderer:
         chat = self._probe([system, ASKED, ANSWERED, ASKED], True) + self._probe([ASKED, ANSWERED, ASKED], True)
         roles = {*special, *tokenizer.all_special_tokens, *(tag for tag in tags if tag in chat)} - {THINK, END_THINK}
         structure = roles | {tag for tag in tags if tag in source or tag in (THINK, END_THINK)}
-        self._role_start, self._structure_start = _starts(roles), _starts(structure)
+        self._roles, self._role_start, self._structure_start = _any_of(roles), _starts(roles), _starts(structure)
         self.escape = lru_cache(2**14)(self._escape)
         self.escape_reply = lru_cache(2**14)(self._escape_reply)
         self.choice = lru_cache(2**16)(self._choice)
@@ -61,8 +60,8 @@ class Renderer:
         self.channels = find_channels(self._probe, _any_of(structure))
 
         # GLM's template ends a reply only with the role of the next message.
-        ends = _any_of(roles).findall(self.render([ASKED, ANSWERED], False).rpartition(ANSWER)[2])
-        ends = ends or _any_of(roles).findall(chat.rpartition(ANSWER)[2])[:1]
+        ends = self._roles.findall(self.render([ASKED, ANSWERED], False).rpartition(ANSWER)[2])
+        ends = ends or self._roles.findall(chat.rpartition(ANSWER)[2])[:1]
         self._before_end = ends.pop(0) if self.channels and ends[1:] and ends[0] == self.channels.closer else ""
         self.terminator: int = added[ends[0]] if ends else tokenizer.eos_token_id
         if self.terminator is None:
@@ -73,7 +72,7 @@ class Renderer:
         self._anchor_length = len(self._tokenize(self._anchor))
         end = tokenizer.added_tokens_decoder.get(self.terminator)
         self._ends_tokens = bool(end and not (end.lstrip or end.single_word or end.normalized))
-        self._roles, self.calls_tools = _any_of(roles), agent.tools
+        self.calls_tools = agent.tools
 
     def stop_at_calls(self) -> None:
         """gpt-oss and Gemma 4 end a call with a token of its own."""
@@ -108,7 +107,7 @@ class Renderer:
             if not self.opened(prompt):
                 return list(self.choice(text))
             return [*self.encode(self._escape(thought.lstrip()) + closer), *self.choice(rest)]
-        message = {**reply, "content": rest.strip()} | dict.fromkeys(_REASONING_KEYS * bool(thought), thought.strip())
+        message = {**reply, "content": rest.strip()} | dict.fromkeys(REASONING_KEYS * bool(thought), thought.strip())
         whole = self.render([ASKED, message], False).rstrip()
         if thought.strip() and self._escape(thought.strip()) not in whole:  # the template has no field for it
             whole = self.render([ASKED, reply], False).rstrip()
@@ -124,7 +123,7 @@ class Renderer:
 
     def rewrites_past(self) -> bool:
         """Whether a turn is written differently once another follows it."""
-        prompt = self.render([ASKED])
+        prompt = self._prompt
         opened = self.opened(prompt)
         thoughts = [f"?\n{END_THINK}\n\n"] if opened else ["", f"{THINK}\n?\n{END_THINK}\n\n"]
         return bool(self.channels) or not all(
@@ -184,7 +183,7 @@ class Renderer:
     @cached_property
     def _opening(self) -> list[int]:
         """What closes a user's message and opens the reply."""
-        return self.encode(self.render([ASKED]).rpartition(QUESTION)[2])
+        return self.encode(self._prompt.rpartition(QUESTION)[2])
 
     def _measure_frame(self, first_role: str | None, role: str) -> list[str]:
         before = [_say(first_role, "?")] if first_role else []
@@ -213,7 +212,7 @@ class Renderer:
     def _as_text(self, message: Message, names: Mapping[str, str]) -> Message:
         """As templates take it, and with nothing in it that could pass for one of their markers."""
         result = {**message, "content": self._content(message)}
-        result |= {key: self._escape(message[key]) for key in _REASONING_KEYS if isinstance(message.get(key), str)}
+        result |= {key: self._escape(message[key]) for key in REASONING_KEYS if isinstance(message.get(key), str)}
         if message.get("tool_call_id", "") in names:
             result["name"] = names[message["tool_call_id"]]
         if calls := message.get("tool_calls"):

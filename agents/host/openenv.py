@@ -11,6 +11,7 @@ from turngym.agents.host.sessions import Result, Session, Sessions
 from turngym.agents.host.tools import HostedTools
 from turngym.agents.pool.session import clean
 from turngym.agents.proxy.apis.base import Json, Refused, get
+from turngym.agents.proxy.mcp import in_mcp_form
 from turngym.agents.proxy.server import BODY_BYTES, parse_body
 
 CLOSE_SECONDS = 1.0  # for a client to agree that the socket is closed
@@ -73,7 +74,7 @@ async def _session_call(method: str, params: Json, sessions: Sessions) -> Json:
         await session.close()
         return {"session_id": session.name, "closed": True}
     if method == "tools/list":
-        return {"tools": _listed(sessions.tools)}
+        return {"tools": in_mcp_form(sessions.tools.schemas)}
     if method == "tools/call":
         return _tool_result(await session.call(get(params, "name", str), get(params, "arguments", dict, {})))
     raise Refused(f"There is no method {method[:100]!r}.")
@@ -140,7 +141,7 @@ class _Connection:
 
     async def _step(self, data: Json) -> Json:
         if data.get("type") == "list_tools":
-            return _observation({"tools": _listed(self._tools)}, Result("", 0.0, None))
+            return _observation({"tools": in_mcp_form(self._tools.schemas)}, Result("", 0.0, None))
         if data.get("type") == "call_tool":
             name = get(data, "tool_name", str)
             result = await self._session.call(name, get(data, "arguments", dict, {}))
@@ -164,11 +165,6 @@ def _object(title: str, properties: Json) -> Json:
 def _observation(fields: Json, result: Result, **more: str) -> Json:
     data = {"observation": fields, "reward": result.reward, "done": result.done, "metadata": result.metadata | more}
     return {"type": "observation", "data": data}
-
-
-def _listed(tools: HostedTools) -> list[Json]:
-    functions = (tool["function"] for tool in tools.schemas)
-    return [{"name": f["name"], "description": f["description"], "input_schema": f["parameters"]} for f in functions]
 
 
 def _tool_result(result: Result) -> Json:

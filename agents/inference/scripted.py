@@ -22,13 +22,10 @@ class ScriptedPolicy:
             ids = renderer.reply_ids(reply)[: request.max_tokens]
             return Sample(request.context, 1.0, 0, ids, [0.0] * len(ids))
         calls = [Call(**call["function"]) for call in reply.get("tool_calls", ())]
-        ids, walk, allowed = (
-            list(renderer.choice(calls[0] if calls else reply["content"])),
-            ChoiceWalk(request.choices),
-            [],
-        )
+        ids = list(renderer.choice(calls[0] if calls else reply["content"]))
         if tuple(ids) not in request.choices:
             raise ValueError(f"the expert's reply {renderer.decode(ids)!r} is not admissible")
+        walk, allowed = ChoiceWalk(request.choices), []
         for token in ids:
             allowed.append(walk.allowed())
             walk.take(token)

@@ -35,18 +35,17 @@ async def serve_mcp(request: web.Request, body: bytes, tools: Tools, call: CallT
     return web.Response(status=start["status"], headers=given, body=b"".join(each.get("body", b"") for each in pieces))
 
 
+def in_mcp_form(tools: Tools) -> list[Json]:
+    functions = (tool["function"] for tool in tools)
+    return [{"name": f["name"], "description": f["description"], "input_schema": f["parameters"]} for f in functions]
+
+
 def _server(tools: Tools, call: CallTool) -> Any:
     from mcp import MCPError, types
     from mcp.server.lowlevel import Server
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
-        functions = (tool["function"] for tool in tools)
-        return types.ListToolsResult(
-            tools=[
-                types.Tool(name=f["name"], description=f["description"], input_schema=f["parameters"])
-                for f in functions
-            ]
-        )
+        return types.ListToolsResult(tools=[types.Tool(**tool) for tool in in_mcp_form(tools)])
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         try:

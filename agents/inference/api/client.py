@@ -76,12 +76,10 @@ class Client:
             # While others get through, a rate limit is a queue and no failure.
             failures, answers = failures + (not retry.limited or self._answers == answers), self._answers
             # A server that was never there is a mistyped URL, more likely than a restart.
-            if failures > (
-                min(self._settings.retries, 2) if retry.unreachable and not answers else self._settings.retries
-            ):
-                raise (UsageError if retry.unreachable or retry.limited else EndpointError)(
-                    f"{retry} (tries: {failures})"
-                )
+            allowed = min(self._settings.retries, 2) if retry.unreachable and not answers else self._settings.retries
+            if failures > allowed:
+                kind = UsageError if retry.unreachable or retry.limited else EndpointError
+                raise kind(f"{retry} (tries: {failures})")
             longest = FIRST_PAUSE if retry.wait else min(FIRST_PAUSE * 2 ** min(failures - 1, 16), LONGEST_PAUSE)
             return float(retry.wait + longest * SystemRandom().uniform(0.5, 1))
 

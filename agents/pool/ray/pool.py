@@ -14,7 +14,7 @@ from turngym.agents.errors import UsageError
 from turngym.agents.pool.pool import EnvPool
 from turngym.agents.pool.ray.cluster import Cluster, Worker, WorkerLost, shared_cluster
 from turngym.agents.pool.ray.host import EnvFault, Recipe, contents
-from turngym.agents.pool.session import EnvHandle, EnvMaker, Info
+from turngym.agents.pool.session import EnvHandle, EnvMaker, Info, StepResult
 from turngym.agents.threads import Hung
 from turngym.envs.tools import Tools
 
@@ -61,8 +61,8 @@ class RemoteEnv(EnvHandle):
         self._actions, _ = await self._insist("actions")
         return result
 
-    async def step(self, action: str) -> tuple[str, float, bool, bool, Info]:
-        result: tuple[str, float, bool, bool, Info] = await self._logged("step", action)
+    async def step(self, action: str) -> StepResult:
+        result: StepResult = await self._logged("step", action)
         return result
 
     async def snapshot(self) -> Saved:

@@ -78,10 +78,8 @@ def _events(whole: Json) -> Iterator[tuple[str, Json]]:
     yield "message_start", {"message": begun}
     for index, block in enumerate(whole["content"]):
         if block["type"] == "tool_use":
-            empty, deltas = (
-                block | {"input": {}},
-                [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}],
-            )
+            empty = block | {"input": {}}
+            deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
         else:
             keys = [key for key in block if key != "type"]
             empty, deltas = block | dict.fromkeys(keys, ""), [{"type": f"{key}_delta", key: block[key]} for key in keys]

@@ -24,12 +24,11 @@ class ProgramRun(HarnessRun):
         with tempfile.TemporaryDirectory(prefix="turngym-harness-") as folder:
             (task := Path(folder, "task.json")).write_text(json.dumps(self.address.task(self.prompt, self.inbox)))
             command = [sys.executable, "-IS", watchdog.__file__, str(KILL_SECONDS), "sh", "-c", self.source]
-            pipe = subprocess.PIPE
             with subprocess.Popen(
                 command,
-                0,
-                stdin=pipe,
-                stdout=pipe,
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 env=self._variables(task),
                 start_new_session=True,
