@@ -52,3 +52,8 @@ def summary(folder):
 
 def lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def steps(out):
+    """The metrics of each RL step."""
+    return [line for line in lines(out / "metrics.jsonl") if line["phase"] == "train"]

@@ -11,7 +11,7 @@ import torch
 
 from tests.agents.inference.vllm.parts import wait_until
 from tests.agents.inference.vllm.tiny import TinyVllm, score
-from tests.cli.running import lines, summary, train, turngym
+from tests.cli.running import steps, summary, train, turngym
 from tests.cli.test_chats import SHOWN_DOORS, TOOLS
 from tests.conftest import ROOT
 from tests.parts import context_of
@@ -82,13 +82,13 @@ def test_a_run_learns_from_stale_turns_within_the_bound_and_resumes(server, tmp_
     monkeypatch.setattr(Coin, "crashes", [ConnectionError("the grader died")])
     assert "Resuming" in turngym("train", tmp_path / "async.toml", "--out", out)
 
-    steps = [line for line in lines(out / "metrics.jsonl") if line["phase"] == "train"]
+    logged = steps(out)
     batches = [list(read_groups(file)) for file in sorted((out / "episodes").glob("train-*"))]
     assert sorted(group.task for batch in batches for group in batch) == sorted(Coin.tasks)
     assert (summary(out)["episodes"], summary(out)["errors"]) == (48, 1)
     assert summary(out)["max_logprob_gap"] < 1e-4
 
-    for version, (step, batch) in enumerate(zip(steps, batches, strict=True)):
+    for version, (step, batch) in enumerate(zip(logged, batches, strict=True)):
         for group in batch:
             for tokens in group.calls:
                 theirs = score(server.versions[tokens.version], context_of(group, tokens) + tokens.sampled)
@@ -103,7 +103,7 @@ def test_a_run_learns_from_stale_turns_within_the_bound_and_resumes(server, tmp_
     # It held up neither run. The second played it again, from the checkpoint's weights on to later ones.
     (slow,) = [group for group in batches[-1] if group.task == SLOW]
     first, second = (slow.calls[n].version for n in slow.nodes(slow.episodes[0]))
-    assert first < 4 <= second and steps[-1]["stale_turns"] >= 4
+    assert first < 4 <= second and logged[-1]["stale_turns"] >= 4
 
     weight_N = torch.cat(weights)
     assert (weight_N - 1).abs().max() > 0.01 and weight_N.max() <= 2
@@ -127,9 +127,9 @@ def test_two_ranks_feed_the_server_and_sigterm_gives_it_back(server, tmp_path):
             run.kill()
     assert (run.returncode, server.label) == (143, "default")
     assert not (tmp_path / "run" / "weights").exists()
-    steps = [line for line in lines(tmp_path / "run" / "metrics.jsonl") if line["phase"] == "train"]
-    gaps = [step["sync_logprob_gap"] for step in steps[:2]]  # the signal may have cut the third sync short
-    assert sum(step["updates"] for step in steps) and max(gaps) < 1e-4
+    logged = steps(tmp_path / "run")
+    gaps = [step["sync_logprob_gap"] for step in logged[:2]]  # the signal may have cut the third sync short
+    assert sum(step["updates"] for step in logged) and max(gaps) < 1e-4
 
 
 @pytest.mark.slow
@@ -140,7 +140,7 @@ def test_native_calls_are_sampled_on_a_server_and_annotated_while_it_goes_on(tmp
         settings = [f"model.name={server.model}", f"policy.url={server.url}", "warm_start.steps=0", "train.staleness=1"]
         settings += ["annotate.bonus.method=tests.plugins:fixed", "annotate.bonus.result=0.5"]
         result = train(tmp_path / "run", *TOOLS, *settings, agent)
-    steps = [line for line in lines(tmp_path / "run" / "metrics.jsonl") if line["phase"] == "train"]
-    assert [step["annotator_rewards"] for step in steps] == [{"bonus": 0.5}] * 2
-    assert min(step["valid_call_rate"] for step in steps) > 0.3
+    logged = steps(tmp_path / "run")
+    assert [step["annotator_rewards"] for step in logged] == [{"bonus": 0.5}] * 2
+    assert min(step["valid_call_rate"] for step in logged) > 0.3
     assert result["updates"] and result["max_logprob_gap"] < 1e-4

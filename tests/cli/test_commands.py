@@ -7,7 +7,7 @@ import pytest
 from tests.cli.running import fails, summary, turngym
 from tests.conftest import ROOT
 from tests.envs.test_download import GAME, serve, zipped  # noqa: F401
-from tests.parts import make_model, make_tokenizer
+from tests.trainers.batches import save_model
 from turngym.agents.records.jsonl import read_groups
 
 WITHOUT_TORCH = """
@@ -38,8 +38,7 @@ def test_eval_takes_task_ids_from_flags_and_files(tmp_path, encoding):
 
 
 def test_eval_of_a_model_folder_and_of_an_agent_class_on_it(tmp_path):
-    make_model().save_pretrained(tmp_path / "model")
-    make_tokenizer().save_pretrained(tmp_path / "model")
+    save_model(tmp_path / "model")
     react, settings = f"{ROOT / 'examples' / 'react.py'}:ReAct", ["env.max_turns=2", "agent.reply_tokens=3"]
     turngym("eval", "--agent", tmp_path / "model", "--tasks", 2, "--out", tmp_path / "a", settings=settings)
     turngym(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cli.running import lines, summary, turngym
+from tests.cli.running import steps, summary, turngym
 from tests.trainers.batches import save_model
 from turngym.agents.records.jsonl import read_groups
 from turngym.cli.recipe import load_recipe
@@ -42,7 +42,7 @@ def test_a_step_of_each_recipe(request, tmp_path, base, recipe, device):
     turngym("train", recipe, "--out", tmp_path, settings=settings)
     assert (summary(tmp_path)["updates"], summary(tmp_path)["errors"]) == (1, 0)
     assert summary(tmp_path)["held_out"] == (recipe != "webshop-gpu")
-    (step,) = (line for line in lines(tmp_path / "metrics.jsonl") if line["phase"] == "train")
+    (step,) = steps(tmp_path)
     (group,) = read_groups(tmp_path / "episodes" / "train-000001.jsonl.gz")
     assert step["trained_tokens"] == sum(len(call.sampled) for call in group.calls) > 0
     assert step["logprob_gap"] < 0.3

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.agents.inference.chat_server import ChatServer, Refusal
-from tests.cli.running import FAST, fails, lines, repeatable, train
-from tests.parts import make_model, make_tokenizer
+from tests.cli.running import FAST, fails, repeatable, steps, train
+from tests.trainers.batches import save_model
 from turngym.agents.records.jsonl import read_groups
 from turngym.trainers.annotate.config import HINDSIGHTS
 from turngym.trainers.collect.selection import SELECTIONS
@@ -12,17 +12,11 @@ from turngym.trainers.collect.selection import SELECTIONS
 
 @pytest.fixture(scope="module")
 def corridor(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("model")
-    make_model(initializer_range=0.02).save_pretrained(folder)
-    make_tokenizer().save_pretrained(folder)
+    folder = save_model(tmp_path_factory.mktemp("model"), initializer_range=0.02)
     return [
         *["env.id=tests.trainers.hard:Corridor", "env.max_turns=4", f"model.name={folder}", "warm_start.steps=0"],
         *["credit.method=grpo", "train.distinct_tasks=2", "eval.sets.test.tasks=2"],
     ]
-
-
-def steps(out):
-    return [line for line in lines(out / "metrics.jsonl") if line["phase"] == "train"]
 
 
 @pytest.mark.parametrize("method", sorted(HINDSIGHTS.keys() - {"none", "judge"}))

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from tests import plugins
 from tests.agents.inference.chat_server import ChatServer, Refusal
-from tests.cli.running import FAST, fails, lines, repeatable, train
+from tests.cli.running import FAST, fails, lines, repeatable, steps, train
 from tests.conftest import ROOT
 from turngym.agents.records.jsonl import read_groups
 from turngym.trainers.annotate.custom import _entries
@@ -23,10 +23,6 @@ DOORS += ["warm_start.noise=0.0", "credit.method=grpo"]
 def seen():
     plugins.SEEN.clear()
     return plugins.SEEN
-
-
-def steps(out):
-    return [line for line in lines(out / "metrics.jsonl") if line["phase"] == "train"]
 
 
 def groups(out):

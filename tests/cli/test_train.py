@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.cli.running import FAST, fails, lines, repeatable, summary, train, turngym
 from tests.conftest import ROOT
-from tests.parts import make_model, make_tokenizer
+from tests.trainers.batches import save_model
 from turngym.agents.records.jsonl import read_groups
 from turngym.trainers.learner import state
 from turngym.trainers.run import loop, step
@@ -22,10 +22,7 @@ LOCK = f"{ROOT / 'examples' / 'own_env.py'}:Lock-v0"
 
 @pytest.fixture(scope="module")
 def pretrained(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pretrained")
-    make_model(attention_dropout=0.5).save_pretrained(folder)
-    make_tokenizer().save_pretrained(folder)
-    return folder
+    return save_model(tmp_path_factory.mktemp("pretrained"), attention_dropout=0.5)
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ from unittest import mock
 import pytest
 from filelock import FileLock
 
-from tests.cli.running import FAST, fails, lines, repeatable, summary, train, turngym
+from tests.cli.running import FAST, fails, lines, repeatable, steps, summary, train, turngym
 from tests.conftest import ROOT
 from turngym.agents.chat.loading import load_renderer
 from turngym.agents.config.tables import AgentSettings, ModelSettings
@@ -132,7 +132,7 @@ def test_a_signal_saves_the_last_step(unbroken, launch, tmp_path, number):
     os.kill(process.pid, number)
     process.join(30)
     assert process.exitcode == 128 + number
-    last = max(line["step"] for line in lines(tmp_path / "metrics.jsonl") if line["phase"] == "train")
+    last = max(line["step"] for line in steps(tmp_path))
     assert (tmp_path / "checkpoints" / f"train-{last:06d}").is_dir()
     train(tmp_path, *SETTINGS, f"train.steps={max(last, 12)}")
     assert repeatable(unbroken).episodes.items() <= repeatable(tmp_path).episodes.items()
@@ -204,7 +204,7 @@ def test_a_cached_model_trains_offline_and_trackers_get_the_metrics(unbroken, bu
     for name in ("CACHE", "CONFIG", "DATA"):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path))
     offline(with_trackers, out := tmp_path / "run")
-    logged = [line["entropy"] for line in lines(out / "metrics.jsonl") if line["phase"] == "train"]
+    logged = [line["entropy"] for line in steps(out)]
     events = EventAccumulator(str(out / "tensorboard")).Reload().Scalars("train/entropy")
     assert [(event.step, event.value) for event in events] == list(enumerate(map(pytest.approx, logged), 1))
     (record,) = out.glob("wandb/offline-run-*/*.wandb")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.agents.rollout.test_branching import branched, grow
-from tests.cli.running import lines, train
+from tests.cli.running import steps, train
 from tests.parts import Scripted, make_chat, make_model, make_tokenizer, model_agents, play
 from tests.trainers.batches import trained_ids
 from turngym.agents.records.jsonl import group_line, parse_group, read_groups
@@ -82,7 +82,7 @@ def test_branches_keep_every_calls_context(cls):
 def test_a_run_trains_on_both_calls(tmp_path):
     settings = ["env.id=tests.trainers.hard:Corridor", f"agent.cls={TWICE}", "train.steps=1", "train.kl=0.1"]
     train(tmp_path, *settings, "credit.method=gae", "hindsight.method=gapd")
-    (step,) = (line for line in lines(tmp_path / "metrics.jsonl") if line["phase"] == "train")
+    (step,) = steps(tmp_path)
     groups = list(read_groups(tmp_path / "episodes" / "train-000001.jsonl.gz"))
     assert step["model_calls"] == step["trained_tokens"] == 2 * sum(len(group.turns) for group in groups)
     assert step["logprob_gap"] < 1e-4

@@ -10,7 +10,7 @@ import tomli_w
 import torch
 
 from tests.agents.inference.vllm.parts import sample
-from tests.cli.running import lines, summary, turngym
+from tests.cli.running import lines, steps, summary, turngym
 from turngym.agents.config.tables import AgentSettings
 from turngym.agents.errors import UsageError
 from turngym.agents.inference.vllm.config import PolicySettings
@@ -144,7 +144,7 @@ def test_the_recipe_trains(url, tmp_path, rank, choice):
     result = summary(tmp_path / "run")
     assert (result["updates"], result["errors"]) == (1, 0)
     assert 0 < result["max_logprob_gap"] < 1e-3
-    (step,) = [line for line in lines(tmp_path / "run" / "metrics.jsonl") if line["phase"] == "train"]
+    (step,) = steps(tmp_path / "run")
     assert step["grad_norm"] > 0
 
 
