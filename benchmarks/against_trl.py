@@ -3,6 +3,10 @@
     python -m benchmarks.against_trl [--peer PYTHON] [--release PYTHON] [--model FOLDER]
 
 With no model, it first teaches SmolLM2 the commands by imitation, and keeps that in runs/.
+
+Each side has a process of its own, and its first step is not counted. Token counts include padding and wrong drafts.
+TRL runs without gradient checkpointing, which is on by default and slower, and with whichever of 1, 2 and 4 rows a
+backward pass makes its first update quickest: a choice that rests on one step.
 """
 
 import argparse

@@ -1,7 +1,9 @@
 """Play the same episodes on turngym's engine and ALFWorld's official one; compare their text and their CPU time.
 
-python3 -m venv official && official/bin/pip install alfworld==0.4.2
-.venv/bin/python -m benchmarks.alfworld_engine --official official/bin/python DATA_DIR [DATA_DIR ...]
+    python3 -m venv official && official/bin/pip install alfworld==0.4.2
+    .venv/bin/python -m benchmarks.alfworld_engine --official official/bin/python DATA_DIR [DATA_DIR ...]
+
+The play mixes random and expert actions. Times leave out listing a split, which for `train` takes about a second.
 """
 
 import argparse

@@ -4,6 +4,8 @@
 
 ALFWorld's and WebShop's data must be in place. Tasks are from splits that nothing was tuned on, and each seed has its
 own. Runs take one core each. Run it again to resume.
+
+The model is the recipe's warm start, the same for all seeds. For ALFWorld it has two layers and half the steps.
 """
 
 import argparse

@@ -4,6 +4,8 @@
 
 The policy is a stand-in that answers at once. All else is in: the prompt, the template, tokenising, parsing, recording
 and a step of the environment.
+
+The last column leaves out the one copy of the context's ids that a request holds.
 """
 
 import random

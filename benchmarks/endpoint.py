@@ -4,6 +4,9 @@
 
 The endpoint is a stand-in on loopback that answers every request after 3 s. Each run has a process of its own, whose
 CPU time leaves out the server's, its imports and the cost of an evaluation's start.
+
+Each episode has three turns. Python's full garbage collections take 0.4 to 0.5 ms a request at 1,024 episodes, and a
+run of 64 can end before it has one.
 """
 
 import argparse

@@ -1,6 +1,9 @@
 """On a task with known answers: are the forks right, and where does each estimator's expected gradient point?
 
-python -m benchmarks.exact
+    python -m benchmarks.exact
+
+The task is a key in one of three boxes, with five turns and three tabular softmax policies. A group of trees has only
+four roots, so its batches are noisier.
 """
 
 import argparse

@@ -1,6 +1,9 @@
 """How a training step's time and memory grow with ten times the turns, and with ten times the episodes.
 
-python -m benchmarks.growth
+    python -m benchmarks.growth
+
+Episodes all last as long, and are paid at random. Attention pairs are half the square of each episode's length, and
+memory is the whole process's.
 """
 
 import random

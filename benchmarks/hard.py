@@ -3,6 +3,10 @@
     python -m benchmarks.hard --out runs/hard
 
 Runs take one core each. Run it again to resume.
+
+"Mixed" is the share of groups with both a win and a loss, and "Rescored" the share of the budget that rescoring took.
+`ar3po`, `spo` and `spo_pp` need tasks to recur, so they train on 256 distinct ones. `opid` needs an analyst, and `igpo`
+and `mig` a gold answer, so they do not apply.
 """
 
 import argparse

@@ -3,6 +3,8 @@
     python -m benchmarks.memory
 
 It counts the bytes of live tensors, so a busy machine does not change it. The models are random, with Qwen2's layout.
+
+A quarter of each pass is trained.
 """
 
 import random

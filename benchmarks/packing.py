@@ -4,6 +4,9 @@
 
 The ids are random, which costs a model the same. Both sides run the same learner, with logits at trained positions
 alone, and differ only in their rows. It needs an idle machine.
+
+A turn has 20 tokens of observation and 5 of reply. Where merging would save under 15% of the tokens, both sides run the
+same plain rows, and differ by noise alone.
 """
 
 import argparse

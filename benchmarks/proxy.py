@@ -5,6 +5,8 @@
 The policy is a stand-in that answers at once with a tool call, in Granite's tokens and template. A harness's own thread
 is left out of the time. All else is in: HTTP, matching, rendering, parsing, recording, and the turn of the environment.
 The built-in agent takes the same turns with no proxy.
+
+Episodes have 40 turns. The garbage collector is set as in `turngym train`.
 """
 
 import argparse

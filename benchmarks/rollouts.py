@@ -3,6 +3,10 @@
     python -m benchmarks.rollouts
 
 It needs an idle machine, and SmolLM2's tokenizer. The stand-in runs in a process of its own.
+
+In the first table episodes have 20 turns, and the ideal rate is 256 turns per latency. In the second, each step of the
+environment waits for a Pareto-distributed time: 20 ms at least, 60 on average, and now and then seconds. There are 6
+steps of 64 episodes, and a wait stands in for each update. Turns too stale would stay out of the loss.
 """
 
 import argparse

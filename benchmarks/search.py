@@ -1,8 +1,11 @@
-"""Measure the retrievers. docs/results.md has the method and the results.
+"""Measure the retrievers' recall and speed.
 
-python benchmarks/search.py recall QUESTIONS CORPUS [--retriever dense] [--index DIR]
-python benchmarks/search.py step QUESTIONS CORPUS
-python benchmarks/search.py scale [--passages 100000 --passages 1000000]
+    python benchmarks/search.py recall QUESTIONS CORPUS [--retriever dense] [--index DIR]
+    python benchmarks/search.py step QUESTIONS CORPUS
+    python benchmarks/search.py scale [--passages 100000 --passages 1000000]
+
+Recall takes the question as the query. A step goes through `gym.make`'s wrappers. Scale is BM25 over passages of 100
+words, drawn with Zipf's frequencies. A build includes hashing and parsing the file, and a query is eight such words.
 """
 
 import json

@@ -3,6 +3,8 @@
     python -m benchmarks.swe_audit --out runs/swe-audits --set env.sandbox=bubblewrap --set env.image=ROOT
 
 Docker works too, but its forks are far slower. Run it again to resume.
+
+Each task has a group of 8, of which 2 are audited with 12 forks a turn. Each distinct patch is graded once.
 """
 
 import argparse

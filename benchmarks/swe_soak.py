@@ -1,6 +1,9 @@
 """Play SWE episodes while their containers are killed, then check the records and the clean-up. Needs Linux.
 
-python benchmarks/swe_soak.py [--episodes 200] [--concurrency 8] [--seed 0] [--image NAME]
+    python benchmarks/swe_soak.py [--episodes 200] [--concurrency 8] [--seed 0] [--image NAME]
+
+A kill is Docker's `kill`, `stop` or `rm -f`, at a seeded random moment. In a wreck, the agent fixes the bug and then
+kills its shell or deletes a system folder. About a quarter of the episodes first move to a snapshot of themselves.
 """
 
 import json

@@ -3,6 +3,9 @@
     python -m benchmarks.window
 
 As in the published ALFWorld setting, the agent sees two past turns, and the admissible commands are in its prompt.
+
+A step is one group of 4 in rooms of full size, all trained. The model has SmolLM2's tokenizer and proportions, four
+layers of width 192 and random weights, so it is restricted to those commands.
 """
 
 import tempfile

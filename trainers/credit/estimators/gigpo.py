@@ -71,7 +71,10 @@ def hgpo(
     alpha: Annotated[float, Field(ge=0)] = 1.0,
     drop_zero: bool = False,
 ) -> Turns:
-    """Each turn's return against the turns with the same last k states, averaged over k with weight (k + 1)^alpha."""
+    """Each turn's return against the turns with the same last k states, averaged over k with weight (k + 1)^alpha.
+
+    Some published copies skip the levels that score 0, as `drop_zero` does.
+    """
     gain, weight = returns(group, gamma), per_turn(weights(group), group)
     state, position = label_states(group), positions(group)
     credit, shares = np.zeros_like(gain), np.zeros_like(gain)

@@ -24,7 +24,11 @@ def graphgpo(
     baseline_over: BaselineOver = "episodes",
     reward_scale: Annotated[float, Field(gt=0)] = 10.0,
 ) -> Turns:
-    """GRPO, plus how near the goal each turn led, against the group's other turns from the same state."""
+    """GRPO, plus how near the goal each turn led, against the group's other turns from the same state.
+
+    A state with no path is one turn beyond the furthest, and a fatal move that leaves the state as it was counts as a
+    wasted turn. The source's baseline is `baseline_over="turns"`.
+    """
     std = mode == "mean_std_norm"
     sources = [state for episode in group for state in episode.states]
     targets = [state for episode in group for state in (*episode.states[1:], _end(episode))]

@@ -18,7 +18,7 @@ def grpo(group: Trajectories, *, std: bool = True, baseline_over: BaselineOver =
 
 
 def dr_grpo(group: Trajectories) -> Turns:
-    """Each episode's total, less the group's mean."""
+    """Each episode's total, less the group's mean. Dr. GRPO's constant divisor belongs to the loss."""
     return grpo(group, std=False)
 
 

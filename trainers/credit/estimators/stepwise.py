@@ -1,4 +1,7 @@
-"""Turns against the group's other turns, with no need for states: SPADER's and SIOP's advantages."""
+"""Turns against the group's other turns, with no need for states: SPADER's and SIOP's advantages.
+
+SPADER's discovery reward and SIOP's progress reward are no part of them.
+"""
 
 import numpy as np
 

@@ -1,4 +1,8 @@
-"""Credit from where episodes part ways: TEMPO, TreePS-RAG and Tree-GRPO."""
+"""Credit from where episodes part ways: TEMPO, TreePS-RAG and Tree-GRPO.
+
+TEMPO's own prefixes are of tokens, and stop at the first observation; ours are of whole actions. `treeps` is our
+reading of an abstract, and prunes no similar siblings. In `tree_grpo`, a tree's only leaf gets 0 in the first term.
+"""
 
 from collections.abc import Hashable
 

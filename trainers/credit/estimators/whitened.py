@@ -10,17 +10,17 @@ from turngym.trainers.credit.estimators.moments import moments
 
 
 def reinforce_pp(batch: Sequence[Trajectories], *, gamma: Fraction = 1.0) -> Turns:
-    """Each turn's return, whitened."""
+    """Each turn's return, whitened. verl discounts by token, and this by turn."""
     return whiten([returns(group, gamma) for group in batch], batch)
 
 
 def reinforce_pp_baseline(batch: Sequence[Trajectories]) -> Turns:
-    """Each episode's total less its group's mean, whitened."""
+    """Each episode's total less its group's mean, whitened. Unlike in verl, lone episodes stay out of that."""
     return whiten([dr_grpo(group) for group in batch], batch)
 
 
 def rebn(batch: Sequence[Trajectories], *, gamma: Fraction = 1.0) -> Turns:
-    """Each turn's return, standardised over the batch's turns."""
+    """Each turn's return, standardised over the batch's turns. The variance takes two passes, as GEM's can go negative."""
     episodes = [episode for group in batch for episode in group]
     centred, variance = moments(returns(episodes, gamma), per_turn(weights(episodes), episodes), sample=False)
     return centred / (np.sqrt(variance) + 1e-9)
