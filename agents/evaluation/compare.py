@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from turngym.agents.errors import UsageError
+from turngym.agents.evaluation.resolve import env_of_set
 from turngym.agents.records.folder import read_config, read_json
 from turngym.agents.records.jsonl import read_groups
 from turngym.agents.records.stats import Outcome, Z, outcomes, student
@@ -76,7 +77,7 @@ def _read(path: Path) -> tuple[dict[str, Any], Results]:
         name = f"{summary['final_set']}-eval-{summary['steps']:06d}" if is_run else "episodes"
         path = path / "episodes" / f"{name}.jsonl"
     else:
-        env = _env_of_set(path)
+        env = _env_of_file(path)
     if not path.is_file():
         raise UsageError(f"there is no file of an evaluation's episodes at {path}")
     latest = {}
@@ -91,14 +92,10 @@ def _read(path: Path) -> tuple[dict[str, Any], Results]:
     return env, dict(results)
 
 
-def _env_of_set(file: Path) -> dict[str, Any]:
+def _env_of_file(file: Path) -> dict[str, Any]:
     """The settings of a run's set, since splits and files may each number their tasks from 0."""
     run, name = file.resolve().parent.parent, file.name.rpartition("-eval-")[0].removesuffix("+greedy")
     if not (name and (run / "config.toml").is_file()):
         return {}
     config = read_config(run, "train")
-    if not (chosen := config["eval"]["sets"].get(name)):
-        return {}
-    env = config["env"] if chosen["env"].get("id", config["env"]["id"]) == config["env"]["id"] else {}
-    split = {"split": chosen["split"]} if chosen["split"] and "split" in env else {}
-    return dict(env | split | chosen["env"])
+    return env_of_set(config, name) if name in config["eval"]["sets"] else {}

@@ -85,7 +85,7 @@ def _describe_run(folder: Path, checkpoint: Path | None, settings: Mapping[str, 
     if (folder / "summary.json").is_file():
         env = read_json(folder / "summary.json")["final_env"]
     elif checkpoint:
-        env = _final_env(run)
+        env = env_of_set(run, run["eval"]["final"])
     else:
         remedy = f"run its `turngym train` command again, or name one of its checkpoints, as {folder}@STEP"
         raise UsageError(f"{folder} has not finished training; {remedy}")
@@ -110,8 +110,8 @@ def _describe_run(folder: Path, checkpoint: Path | None, settings: Mapping[str, 
     return described | {"env": env, "harness": harness}
 
 
-def _final_env(run: Mapping[str, Any]) -> dict[str, Any]:
-    env, chosen = run["env"], run["eval"]["sets"][run["eval"]["final"]]
+def env_of_set(run: Mapping[str, Any], name: str) -> dict[str, Any]:
+    env, chosen = run["env"], run["eval"]["sets"][name]
     same = chosen["env"].get("id", env["id"]) == env["id"]
     kept = {key: value for key, value in env.items() if same and key != "mix_weight"}
     split = {"split": chosen["split"]} if chosen["split"] and ("split" in env or not same) else {}

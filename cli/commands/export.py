@@ -75,8 +75,15 @@ def export(
 
 
 def _is_own(out: Path, folder: Path) -> bool:
-    names = ("metrics.jsonl", "usage.jsonl", "summary.json", "files.json", "predictions.jsonl")
-    return out.resolve() in [(folder / name).resolve() for name in names]
+    patterns = (
+        "metrics.jsonl",
+        "usage.jsonl",
+        "summary.json",
+        "files.json",
+        "predictions.jsonl",
+        "predictions-*.jsonl",
+    )
+    return out.resolve().parent == folder.resolve() and any(map(out.resolve().match, patterns))
 
 
 def _episodes(folder: Path, only: str) -> Iterator[tuple[str, "Group", "Episode"]]:

@@ -98,7 +98,7 @@ class Remote:
             if len(results) != len(texts):
                 raise ValueError(f"it has {len(results)} results for {len(texts)} queries")
             return [[_passage(hit) for hit in hits[:k]] for hits in results]
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
             raise ServerError(f"{self._name} gave a malformed reply ({cause}): {response.text[:200]!r}") from None
 

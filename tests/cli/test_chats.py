@@ -157,6 +157,7 @@ def test_export_warns_of_held_out_episodes_and_loses_nothing(tmp_path):
     before = out.read_text()
     assert "has no won episodes" in fails("export", source, "--out", out, "--wins", "--only", "train")
     assert out.read_text() == before and "another --out" in fails("export", source, "--out", source / "metrics.jsonl")
+    assert "another --out" in fails("export", source, "--out", source / "predictions-1.jsonl")
 
 
 def test_no_cell_of_a_csv_file_is_a_formula(tmp_path):

@@ -95,6 +95,27 @@ class Bare:
         return "Done.", 1.0, True, False, {}
 
 
+class Waiting:
+    closed = False
+
+    async def reset(self, *, seed=None):
+        return "Go.", {}
+
+    async def step(self, action):
+        return "Done.", 1.0, True, False, {}
+
+    async def expert_action(self):
+        return "onwards"
+
+    async def close(self):
+        Waiting.closed = True
+
+
+def test_play_awaits_an_async_environment():
+    output = turngym("play", "--env", f"{__name__}:Waiting", typed="/hint\ngo\n")
+    assert "> onwards" in output and "Success at turn 1" in output and Waiting.closed
+
+
 def test_play_needs_only_reset_and_step():
     assert "Success at turn 1" in turngym("play", "--env", f"{__name__}:Bare", typed="go\n")
 

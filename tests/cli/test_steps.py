@@ -85,8 +85,10 @@ def test_the_best_step_is_still_there_when_a_run_goes_on_without_its_last_evalua
     assert best == 1 and model_folder(f"{tmp_path}@{best}")
 
 
-def test_files_of_different_splits_are_not_paired(tmp_path):
-    train(tmp_path, "train.steps=0", "eval.every=1")
+@pytest.mark.parametrize("env", ["turngym/Household-v0", "turngym/FrozenLake-v0"])
+def test_files_of_different_splits_are_not_paired(tmp_path, env):
+    sets = [f"eval.sets.{name}.env.id={env}" for name in ("valid", "test")]
+    train(tmp_path, "train.steps=0", "eval.every=1", *sets)
     files = [tmp_path / "episodes" / f"{name}-eval-000000.jsonl" for name in ("valid", "test+greedy")]
     assert "env.split is valid and test" in " ".join(fails("compare", *files).split())
     turngym("compare", files[1], tmp_path)

@@ -175,6 +175,12 @@ def test_a_malformed_reply_raises(server, reply):
         Remote(server.url).search("lava", 1)
 
 
+def test_a_reply_that_nests_too_deeply_is_malformed(server):
+    server.script = [(200, b"[" * 200_000)]
+    with pytest.raises(ServerError, match="malformed"):
+        Remote(server.url).search("lava", 1)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_fork_does_not_wait_for_its_parents_request(server):
     remote = Remote(server.url)

@@ -20,7 +20,7 @@ def reinforce_pp_baseline(batch: Sequence[Trajectories]) -> Turns:
 
 
 def rebn(batch: Sequence[Trajectories], *, gamma: Fraction = 1.0) -> Turns:
-    """Each turn's return, standardised over the batch's turns. The variance takes two passes, as GEM's can go negative."""
+    """Each turn's return, standardised over the batch's turns. Unlike GEM's, the variance is never negative."""
     episodes = [episode for group in batch for episode in group]
     centred, variance = moments(returns(episodes, gamma), per_turn(weights(episodes), episodes), sample=False)
     return centred / (np.sqrt(variance) + 1e-9)
