@@ -9,7 +9,6 @@ from typing import Literal, get_args, get_origin
 from turngym.agents.config.base import Settings
 from turngym.agents.inference.api.config import EndpointSettings
 from turngym.trainers.audit.config import AuditSettings
-from turngym.trainers.credit.methods import METHODS
 from turngym.trainers.run.config import TrainConfig
 
 PAGE = Path(__file__).with_name("settings.md")
@@ -23,7 +22,8 @@ wrong key or value is refused before any work, with the nearest valid name. Path
 `turngym train` takes every table but `audit` and `endpoint`. `turngym eval` takes `seed`, `env`, `model`, `agent`,
 `harness`, `rollout`, `policy` and `endpoint`, and `turngym audit` takes `audit` as well."""
 EXTENDS = ("`extends`", "", "In a recipe file: a bundled recipe to build on, or another file, relative to this one")
-ALIKE = {"mix.NAME": "env", "warm_start": "train", "endpoints.NAME": "endpoint"}  # equal rows are listed once
+# Equal rows are listed once.
+ALIKE = {"mix.NAME": "env", "warm_start": "train", "endpoints.NAME": "endpoint", "annotate.NAME": "hindsight"}
 # What follows a table's own docstring.
 NOTES = {
     "env": "An id, and beside it any [arguments of that environment](environments.md). Changing the id drops the "
@@ -116,16 +116,13 @@ def section(name, model):
     yield paragraph(f"{model.__doc__ or ''} {note}")
     if rows:
         yield markdown(("Key", "Default", "Meaning"), rows if name else [EXTENDS, *rows])
-    if name == "credit":
-        yield paragraph(f"The methods are {listed(METHODS)}.")
-    elif name == "annotate.NAME":
-        yield paragraph(f"The methods are those of [`hindsight`](#hindsight): {listed(methods(model))}.")
-    elif methods(model):
-        parameters = []
+    if methods(model) and name != "annotate.NAME":
+        owners = {}  # a parameter that methods share is listed once
         for label, method in methods(model).items():
-            own = rows_of(method) or [("", "", "It has none")]
-            parameters += [("" if number else f"`{label}`", *cells) for number, cells in enumerate(own)]
-        yield markdown(("Method", "Parameter", "Default", "Meaning"), parameters)
+            for cells in rows_of(method):
+                owners.setdefault(cells, []).append(label)
+        parameters = [(listed(labels), *cells) for cells, labels in owners.items()]
+        yield markdown(("Methods", "Parameter", "Default", "Meaning"), parameters)
 
 
 def page():

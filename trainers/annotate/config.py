@@ -26,7 +26,7 @@ HINDSIGHTS: dict[str, type[Annotator]] = {
 
 class HindsightSettings(MethodSettings):
     table, methods = "hindsight", HINDSIGHTS
-    method: str = setting("none", "One of those below, or your own as `file.py:function`")
+    method: str = setting("none", "A built-in one, or your own as `file.py:function`")
 
     @classmethod
     def resolve(cls, method: str, params: dict[str, Any]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ class CollectSettings(Settings):
 
 class SelectionSettings(MethodSettings):
     table, methods = "selection", SELECTIONS
-    method: str = setting("none", "One of those below, or your own as `file.py:Class`")
+    method: str = setting("none", "A built-in one, or your own as `file.py:Class`")
 
     @classmethod
     def resolve(cls, method: str, params: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from turngym.trainers.credit.methods import METHODS, needs, resolve_params
 
 class CreditSettings(MethodSettings):
     table = "credit"
-    method: str = setting("graph", "One of those below, or your `file.py:function`. With no state, `lstd` by default")
+    method: str = setting("graph", "A built-in one, or your `file.py:function`. With no state, `lstd` by default")
 
     @classmethod
     def resolve(cls, method: str, params: dict[str, Any]) -> dict[str, Any]:
