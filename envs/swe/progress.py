@@ -1,4 +1,4 @@
-"""How near a patch is to the gold one, without running a test."""
+"""How near a patch is to the gold one, without running a test. A right fix of another shape scores little."""
 
 from functools import lru_cache
 
