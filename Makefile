@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-RECIPE ?= household
+RECIPE ?= quickstart
 OUT ?= runs/$(basename $(notdir $(RECIPE)))
 
 .PHONY: train test test-slow test-gpu gpu-check bench docs lint install

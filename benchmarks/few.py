@@ -25,7 +25,7 @@ def main():
     args = parser.parse_args()
     cells = {"Imitation, then RL": []}
     for steps in args.lengths:
-        alone = [f"warm_start.steps={steps}", f"warm_start.decay_steps={steps}", "train.steps=0", "eval.every=0"]
+        alone = [f"warm_start.steps={steps}", f"warm_start.decay_steps={steps}", "train.steps=0"]
         cells[f"Imitation for {steps} steps"] = alone
     summary = finished_sweep(args.recipe, cells, args.seeds, args.out, [], args.jobs)
     print(as_markdown(summary))

@@ -6,6 +6,7 @@ import pytest
 
 from tests.cli.running import fails, repeatable, train
 from tests.conftest import ROOT
+from turngym.cli.recipe import load_recipe
 from turngym.envs.household.generated import Household
 from turngym.trainers.run import loop
 
@@ -59,3 +60,20 @@ def test_a_resumed_run_has_the_same_demonstrations(tmp_path, monkeypatch):
 
 def test_it_cannot_go_with_chats(tmp_path):
     assert "replaces" in fails("train", "--out", tmp_path, settings=[*FEW, "warm_start.data=chats.jsonl"])
+
+
+def test_quickstart_asks_the_expert_about_150_tasks_and_never_during_rl(tmp_path, monkeypatch):
+    asked, expert_action, begin_rl = set(), Household.expert_action, loop.Run.begin_rl
+
+    def without_the_expert(run):
+        monkeypatch.setattr(Household, "expert_action", lambda env: pytest.fail("RL asked the expert"))
+        begin_rl(run)
+
+    monkeypatch.setattr(Household, "expert_action", lambda env: asked.add(env._started().task) or expert_action(env))
+    monkeypatch.setattr(loop.Run, "begin_rl", without_the_expert)
+    result = train(tmp_path, recipe="quickstart")
+    assert 150 <= len(asked) <= 151  # one turn shows at the start that there is an expert
+    assert result["steps"] == 2 and result["errors"] == 0
+    assert result["final_env"]["max_turns"] == 50 and result["greedy_after"] == result["success_after"]
+    config = load_recipe("quickstart")
+    assert not config.warm_start.noise and not config.hindsights() and config.selection.method == "none"
