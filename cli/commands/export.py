@@ -75,15 +75,9 @@ def export(
 
 
 def _is_own(out: Path, folder: Path) -> bool:
-    patterns = (
-        "metrics.jsonl",
-        "usage.jsonl",
-        "summary.json",
-        "files.json",
-        "predictions.jsonl",
-        "predictions-*.jsonl",
-    )
-    return out.resolve().parent == folder.resolve() and any(map(out.resolve().match, patterns))
+    names = ("metrics.jsonl", "usage.jsonl", "summary.json", "files.json", "predictions.jsonl")
+    is_numbered = out.resolve().parent == folder.resolve() and out.resolve().match("predictions-*.jsonl")
+    return is_numbered or out.resolve() in [(folder / name).resolve() for name in names]
 
 
 def _episodes(folder: Path, only: str) -> Iterator[tuple[str, "Group", "Episode"]]:
