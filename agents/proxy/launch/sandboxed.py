@@ -71,9 +71,9 @@ class SandboxedRun(HarnessRun):
                 sandbox.put(f"{FOLDER}/{(number := waiting.pop(future))}.response", future.result())
                 sandbox.run(f": >{FOLDER}/{number}.ready", seconds=5)
             read = f"read -rt {0.01 if waiting else IDLE_SECONDS} _event <>{FOLDER}/events"
-            event = sandbox.run(
-                f'if {read}; then echo "$_event"; else kill -0 {relay} || echo "exit -9"; fi 2>/dev/null'
-            )
+            # Without its relay or the relay's files, the harness counts as killed, whatever status it ends with.
+            check = f'kill -0 {relay} && [[ -p {FOLDER}/events ]] || _event="exit -9"'
+            event = sandbox.run(f'{{ {read} || _event=; {check}; printf %s "$_event"; }} 2>/dev/null')
             if event.output.startswith("exit "):
                 return int(event.output.split()[1])
             if event.output:

@@ -44,9 +44,10 @@ def test_it_reaches_its_proxy_and_nothing_else(swe):
     assert "eth0" not in group.turns[3].observation and not other.bodies
 
 
+@pytest.mark.parametrize("wait", ["", "sleep 0.6; "], ids=["at once", "while the host listens"])
 @pytest.mark.parametrize("command", ["kill -9 $PPID", "kill -9 -1", "rm -r /tmp/.turngym-harness"])
-def test_a_model_that_kills_its_harness_loses(swe, command):
-    assert ended(run(f"{INSIDE} shell", shell(command), swe, sandbox=True, timeout=15.0)) in ("failure", "timeout")
+def test_a_model_that_kills_its_harness_loses(swe, wait, command):
+    assert ended(run(f"{INSIDE} shell", shell(wait + command), swe, sandbox=True, timeout=15.0)) == "failure"
 
 
 def test_the_environments_limit_on_turns_holds(swe):
