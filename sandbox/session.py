@@ -127,9 +127,13 @@ class Sandbox:
                 state = self.get(shell.STATE)
             except OSError as error:
                 raise SandboxWrecked(f"the commands destroyed the shell's state: {error}") from None
-            image = self._box.save()
-            origin = self._origin and self._origin.join("sandbox")
-            return Snapshot(image, state, self.limits, origin)
+            origin = self._origin and self._origin.join("sandbox")  # first, as another thread may close the sandbox
+            try:
+                return Snapshot(self._box.save(), state, self.limits, origin)
+            except BaseException:
+                if origin:
+                    origin.leave()
+                raise
 
     def fork(self) -> "Sandbox":
         """An independent copy."""

@@ -59,6 +59,16 @@ def another_owner(backend):
         yield process, name, box, int(watcher)
 
 
+def test_a_fork_that_is_closed_while_it_is_saved_leaves_nothing(backend):
+    with nothing_left(backend):
+        with backend.start() as box:
+            fork = box.fork()
+        save = fork._box.save
+        fork._box.save = lambda: (save(), fork.close())[0]
+        with fork.snapshot() as snapshot, snapshot.start() as again:
+            assert again.run("echo here").output == "here\n"
+
+
 def test_a_fork_copies_files_and_state_and_then_goes_its_own_way(backend):
     with nothing_left(backend), backend.start() as box:
         box.run("mkdir /work; cd /work; export A=1; echo old >file; rm /etc/issue; rm -r /etc/apt; mkdir /etc/apt")
