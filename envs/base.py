@@ -54,7 +54,7 @@ class TextEnv(gymnasium.Env[str, str], ABC):
 
     tasks: Sequence[str]
     world: Any
-    __known: tuple[object, frozenset[str]] = None, frozenset()
+    __known: tuple[object, dict[str, int]] = None, {}
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -124,8 +124,10 @@ class TextEnv(gymnasium.Env[str, str], ABC):
     def check_task(self, task: str) -> None:
         """Raise a ValueError unless `start` can take this id."""
         if isinstance(self.tasks, list | tuple) and self.__known[0] is not self.tasks:
-            self.__known = self.tasks, frozenset(map(repr, self.tasks))  # or each reset would search the list
-        if repr(task) not in self.__known[1]:
+            # Or each reset would search the list.
+            self.__known = self.tasks, {repr(each): place for place, each in enumerate(self.tasks)}
+        place = self.__known[1].get(repr(task))
+        if place is None or task not in self.tasks[place : place + 1]:  # a list may have changed
             require_known("task", task, self.tasks)
 
     @property

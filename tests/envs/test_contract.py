@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.envs.play import finish, household, solve, won
+from turngym.envs import TextEnv
 
 
 def test_only_the_winning_turn_pays():
@@ -132,3 +133,13 @@ def test_misuse_is_explained():
         env.restore({})
     with pytest.raises(TypeError, match="string"):
         env.step(3)
+
+
+def test_a_task_that_is_taken_off_the_list_is_unknown():
+    env = household()
+    env.tasks = ["a", "b"]
+    TextEnv.check_task(env, "a")
+    env.tasks.remove("a")
+    TextEnv.check_task(env, "b")
+    with pytest.raises(ValueError, match="Unknown task 'a'"):
+        TextEnv.check_task(env, "a")
