@@ -73,7 +73,8 @@ def hardware():
 def publish(name, tables):
     before, start, rest = PAGE.read_text().partition(f"<!-- {name} -->\n")
     _, end, after = rest.partition(f"<!-- /{name} -->")
-    PAGE.write_text(f"{before}{start}{tables.strip()}\n\n{hardware()}\n{end}{after}")
+    machine = "" if f"Unless stated: {hardware()}" in before else f"\n{hardware()}\n"
+    PAGE.write_text(f"{before}{start}{tables.strip()}\n{machine}{end}{after}")
 
 
 def main():
