@@ -4,8 +4,9 @@ from itertools import chain
 
 import pytest
 
-from tests.cli.running import fails, repeatable, train
+from tests.cli.running import FAST, fails, repeatable, train
 from tests.conftest import ROOT
+from turngym.agents.records.jsonl import read_groups
 from turngym.cli.recipe import load_recipe
 from turngym.envs.household.generated import Household
 from turngym.trainers.run import loop
@@ -77,3 +78,22 @@ def test_quickstart_asks_the_expert_about_150_tasks_and_never_during_rl(tmp_path
     assert result["final_env"]["max_turns"] == 50 and result["greedy_after"] == result["success_after"]
     config = load_recipe("quickstart")
     assert not config.warm_start.noise and not config.hindsights() and config.selection.method == "none"
+
+
+def test_alfworld_few_imitates_300_real_games_and_mixes_generated_ones_into_rl(
+    tmp_path, imitated, monkeypatch, alfworld_games
+):
+    monkeypatch.setenv("ALFWORLD_DATA", str(alfworld_games / "put"))
+    monkeypatch.setattr(Household, "expert_action", lambda env: pytest.fail("a generated task was imitated"))
+    train(tmp_path, "train.tasks=8", "mix.generated.max_turns=4", recipe="alfworld-few")
+    groups = [group for file in (tmp_path / "episodes").glob("train-*") for group in read_groups(file)]
+    assert imitated and {group.env for group in groups} == {"turngym/ALFWorld-v0", "turngym/Household-v0"}
+    config = load_recipe("alfworld-few")
+    assert (config.warm_start.distinct_tasks, config.warm_start.noise) == (300, 0) and not config.hindsights()
+
+
+def test_a_mixed_environment_that_is_not_imitated_needs_no_expert(tmp_path, imitated):
+    mixed = ["mix.taxi.id=Taxi-v4", "rollout.max_turns=6", "train.tasks=6"]
+    assert "expert" in fails("train", "household", "--out", tmp_path / "refused", settings=[*FAST, *mixed])
+    assert train(tmp_path / "run", *mixed, "warm_start.mix=false")["errors"] == 0
+    assert all(task.startswith("train/") for task, *_ in chain(*imitated))

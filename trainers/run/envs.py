@@ -34,7 +34,8 @@ class Environments:
         self.consult = sorted({name for each in config.hindsights() for name in each.consult})
         self.keep: list[Keep] = [name for name in ("info", "fork") if name in config.needs()]
         changes = config.warm_start.env
-        self.warm = self.training | ({"env": self._open(self._changed(changes))} if changes else {})
+        imitated = self.training if config.warm_start.mix else {"env": self.training["env"]}
+        self.warm = imitated | ({"env": self._open(self._changed(changes))} if changes else {})
         self.evaluation = {name: self._open_set(chosen) for name, chosen in config.eval.sets.items()}
 
     def resolved_config(self) -> TrainConfig:
@@ -66,15 +67,16 @@ class Environments:
     def try_out(self) -> None:
         """Take one turn of each training environment, to see that it has what the settings ask of it."""
         config, stateless = self._config, self.stateless
+        imitated = {pool.settings.id for pool in self.warm.values() if config.warm_start.uses_expert}
 
         class Probe(Expert):
             async def act(self, observation: str, info: Info) -> Reply:
-                if config.warm_start.uses_expert or config.selection.build().uses_expert:
+                if self._env.id in imitated or config.selection.build().uses_expert:
                     await super().act(observation, info)
                 for key in ("restricted", "show_admissible"):
                     if getattr(config.agent, key):
                         admissible(info, f"agent.{key}=true")
-                if config.warm_start.uses_expert and config.warm_start.noise:
+                if self._env.id in imitated and config.warm_start.noise:
                     await self._env.random_action(self._random, info)
                 if any(each.uses_progress for each in config.hindsights()) and "progress" not in info:
                     raise UsageError(f"{self._env.id} has no info['progress'], which this hindsight.method follows")

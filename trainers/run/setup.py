@@ -151,18 +151,20 @@ def _tiny_model(config: TrainConfig, envs: Environments, agents: Agents, chats: 
         seed, tools = derive_seed(config.seed, "text"), config.agent.tools or bool(chats and chats.use_tools)
         collectors = partial(TextCollector, settings=config.warm_start, texts=texts, tools=config.agent.tools)
         if agents.harness:  # a few of its episodes show its own words, and whether it uses tools
-            source = TaskSource(envs.training, envs.weights, seed)
+            source = TaskSource(envs.training if config.warm_start.mix else envs.warm, envs.weights, seed)
             scheduler = Scheduler(source, agents.harness.agents(None, collectors), config.rollout, GroupSpec(1))
             groups = scheduler.next_batch(min(config.scratch.episodes, HARNESS_EPISODES), seed)
             calls = [call for group in groups for turn in group.turns for call in turn.extras.get("exchanges", ())]
             texts += [text for call in calls for message in call["messages"] for text in texts_of(message)]
             if any(call.get("tools") for call in calls):
                 tools, collectors = True, partial(collectors, tools=True)
-        if config.warm_start.uses_expert and config.warm_start.distinct_tasks:  # the rest is played at random
+        at_random = partial(collectors, settings=WarmStartSettings(steps=0))
+        if config.warm_start.uses_expert and config.warm_start.distinct_tasks:
             few.demonstrate(config, envs, collectors)
-            collectors = partial(collectors, settings=WarmStartSettings(steps=0))
+            collectors = at_random
         for pools in [envs.training] if envs.warm == envs.training else [envs.training, envs.warm]:
-            scheduler = Scheduler(TaskSource(pools, envs.weights, seed), collectors, config.rollout, GroupSpec(1))
+            players = collectors if config.warm_start.mix or pools == envs.warm else at_random
+            scheduler = Scheduler(TaskSource(pools, envs.weights, seed), players, config.rollout, GroupSpec(1))
             scheduler.next_batch(config.scratch.episodes, seed)
         with draft_folder(folder) as draft:
             save_tiny_model(texts, config.scratch, derive_seed(config.seed, "model"), draft, tools)

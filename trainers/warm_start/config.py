@@ -21,6 +21,7 @@ class WarmStartSettings(OptimiserSettings):
     wins_only: bool = setting(False, "Leave out the episodes that it did not win")
     reuse: PositiveInt = setting(1, "Updates on each step's episodes. `steps` and the rate's schedule count batches")
     env: dict[str, Any] = setting({}, "Changes to `[env]` for the warm start alone, such as easier tasks")
+    mix: bool = setting(True, "Imitate in the `mix` environments too")
 
     @property
     def uses_expert(self) -> bool:
