@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
@@ -173,3 +174,11 @@ def test_a_required_argument_may_be_null(tmp_path):
     tools = [{"name": "f", "parameters": {"required": ["owner"]}}]
     (read,) = read_chats(saved(tmp_path, {"messages": [ASK, called], "tools": tools}))
     assert read.messages[1]["tool_calls"][0]["function"]["arguments"] == '{"owner": null}'
+
+
+def test_export_keeps_off_a_file_that_the_run_links_to(tmp_path):
+    run, elsewhere = shutil.copytree(ROOT / "tests" / "formats" / "2" / "train", tmp_path / "run"), tmp_path / "m.jsonl"
+    (run / "metrics.jsonl").rename(elsewhere)
+    (run / "metrics.jsonl").symlink_to(elsewhere)
+    for out in (run / "metrics.jsonl", elsewhere):
+        assert "another --out" in fails("export", run, "--out", out)
