@@ -45,6 +45,8 @@ class Responder:
 
     async def _sample(self, request: ChatRequest, place: Place, observation: str, info: Info) -> Completion:
         sampling = self._sampling(request, info)
+        if self._teacher and sampling.tools and sampling.choices:  # its noise must keep to commands that have a tool
+            info = info | {"admissible": [command for command in info["admissible"] if self._as_call(command, request)]}
         taught = self._as_reply((await self._teacher.act(observation, info)).action, request) if self._teacher else {}
         if not self._model:
             return Completion(taught["content"], 0, tool_calls=taught.get("tool_calls", ()))

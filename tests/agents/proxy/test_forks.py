@@ -135,6 +135,11 @@ def test_a_run_warm_starts_grows_trees_and_resumes(tmp_path, harness):
     assert "other settings" in fails("train", "--out", tmp_path, settings=[*FAST, *settings[1:]])
 
 
+def test_a_noisy_expert_takes_no_command_that_the_harness_has_no_tool_for(tmp_path):
+    train(tmp_path, WITH_TOOLS, "warm_start.noise=1.0", "env.size=tiny", "train.steps=0")
+    assert [line["errors"] for line in lines(tmp_path / "metrics.jsonl") if line["phase"] == "warm_start"] == [0] * 3
+
+
 @pytest.mark.slow
 def test_the_tiny_model_learns_through_a_harness(tmp_path):
     settings = ["train.steps=40", "train.tasks=12", "train.learning_rate=1e-3", "train.gain_rate_scale=1.0"]
