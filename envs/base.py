@@ -127,7 +127,7 @@ class TextEnv(gymnasium.Env[str, str], ABC):
             # Or each reset would search the list.
             self.__known = self.tasks, {repr(each): place for place, each in enumerate(self.tasks)}
         place = self.__known[1].get(repr(task))
-        if place is None or task not in self.tasks[place : place + 1]:  # a list may have changed
+        if place is None or place >= len(self.tasks) or self.tasks[place] != task:  # a list may have changed
             require_known("task", task, self.tasks)
 
     @property

@@ -1,6 +1,7 @@
 """The environments of a run: those it trains on, and its evaluation sets."""
 
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 from turngym.agents.config.base import validate
@@ -13,7 +14,7 @@ from turngym.agents.pool.session import EnvMaker, Info, admissible
 from turngym.agents.pool.tasks import Task, choose_tasks
 from turngym.agents.rollout.episode import Job, Keep
 from turngym.agents.rollout.runner import run_episodes
-from turngym.agents.scaffolds.base import Reply
+from turngym.agents.scaffolds.base import EpisodeContext, Reply
 from turngym.agents.scaffolds.scripted import Expert
 from turngym.agents.scaffolds.tool_calls import tool_schemas
 from turngym.trainers.run.config import EvalSet, MixedEnv, TrainConfig
@@ -67,16 +68,19 @@ class Environments:
     def try_out(self) -> None:
         """Take one turn of each training environment, to see that it has what the settings ask of it."""
         config, stateless = self._config, self.stateless
-        imitated = {pool.settings.id for pool in self.warm.values() if config.warm_start.uses_expert}
 
         class Probe(Expert):
+            def __init__(self, context: EpisodeContext, is_imitated: bool) -> None:
+                super().__init__(context, noise=0.0)
+                self._is_imitated = is_imitated and config.warm_start.uses_expert
+
             async def act(self, observation: str, info: Info) -> Reply:
-                if self._env.id in imitated or config.selection.build().uses_expert:
+                if self._is_imitated or config.selection.build().uses_expert:
                     await super().act(observation, info)
                 for key in ("restricted", "show_admissible"):
                     if getattr(config.agent, key):
                         admissible(info, f"agent.{key}=true")
-                if self._env.id in imitated and config.warm_start.noise:
+                if self._is_imitated and config.warm_start.noise:
                     await self._env.random_action(self._random, info)
                 if any(each.uses_progress for each in config.hindsights()) and "progress" not in info:
                     raise UsageError(f"{self._env.id} has no info['progress'], which this hindsight.method follows")
@@ -88,9 +92,11 @@ class Environments:
                     tool_schemas(self._env)
                 return Reply("", "")
 
-        jobs = [Job(choose_tasks(pool, 1)[0], 0, 0, consult=self.consult) for pool in self._all_training()]
         one_turn = config.rollout.model_copy(update={"max_turns": 1})
-        run_episodes(jobs, lambda context: Probe(context, noise=0.0), one_turn, lambda index, group: None)
+        for pool in self._all_training():
+            job = Job(choose_tasks(pool, 1)[0], 0, 0, consult=self.consult)
+            probe = partial(Probe, is_imitated=pool in self.warm.values())
+            run_episodes([job], probe, one_turn, lambda index, group: None)
 
     def _all_training(self) -> list[EnvPool]:
         return list(dict.fromkeys([*self.training.values(), *self.warm.values()]))
