@@ -14,7 +14,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 DASHES = ("none", "6 3", "2 3")
 
 
-def draw(summary: Json, axis: str, title: str = "") -> str:
+def draw(summary: Json, axis: str) -> str:
     cells = [(cell["label"], *aligned(curves, axis)) for cell in summary["cells"] if (curves := curves_of(cell))]
     across = ticks(0, max((places[-1] for _, places, _ in cells), default=0) or 1)
     up = ticks(min((each.min() for *_, each in cells), default=0), max((each.max() for *_, each in cells), default=1))
@@ -46,7 +46,7 @@ def draw(summary: Json, axis: str, title: str = "") -> str:
         box=(LEFT, RIGHT, TOP, BOTTOM),
         across=[(x(each), f"{each:,.10g}") for each in across],
         up=[(y(each), f"{100 * each:.4g}%" if is_rate else f"{each:.4g}") for each in up],
-        x_title=title or AXES[axis],
+        x_title=AXES[axis],
         y_title=f"{'Success' if is_rate else 'Mean reward'} {curve_source(summary)}",
     )
 
